@@ -1,0 +1,32 @@
+"""Talk about the parts of a 3D object."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from plotllm.errors import PlotLLMError
+
+if TYPE_CHECKING:
+    from plotllm.files import read_cloud
+    from plotllm.geometry.cloud import Cloud
+    from plotllm.geometry.partition import partition
+    from plotllm.geometry.regions import Regions
+
+# Imported on first use, so that `plotllm --help` and the geometry need no torch.
+_HOMES = {
+    "Cloud": "geometry.cloud",
+    "Regions": "geometry.regions",
+    "partition": "geometry.partition",
+    "read_cloud": "files",
+}
+
+__all__ = ["Cloud", "PlotLLMError", "Regions", "partition", "read_cloud"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'plotllm' has no attribute {name!r}")
+    return getattr(import_module(f"plotllm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,24 @@
+"""Outputs that appear whole or not at all."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from plotllm.errors import OutputError
+
+
+@contextmanager
+def atomic_path(target: Path) -> Iterator[Path]:
+    """Yield a scratch path to write a file or folder at; it becomes `target` if the block succeeds.
+
+    A file replaces an existing file. A folder replaces only an empty folder.
+    """
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".plotllm-") as scratch:
+            path = Path(scratch) / target.name
+            yield path
+            path.replace(target)
+    except OSError as error:
+        raise OutputError(f"cannot write {target}: {error.strerror or error}") from error
