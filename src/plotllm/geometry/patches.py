@@ -1,0 +1,151 @@
+"""From a cloud to the encoder's input: evenly spaced points, patch centres and their groups."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from plotllm.errors import SettingError, ShapeError
+from plotllm.geometry.cloud import Cloud, Frame, normalise_as_released, z_up_rotation
+from plotllm.geometry.jit import kernel
+from plotllm.geometry.search import PointIndex, squared_distance
+
+POINTS = 8192
+PATCHES = 512
+GROUP_SIZE = 32
+# Thinning chooses among this many times the points it keeps; more makes the spacing hardly more even.
+CANDIDATES_PER_POINT = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Patches:
+    """A cloud as the model sees it: +Z up, mean zero, radius one."""
+
+    xyz: np.ndarray  # float32 (N, 3)
+    rgb: np.ndarray  # float32 (N, 3), black where the source has no colour
+    source_rows: np.ndarray  # (N,) the row of each point in the source cloud
+    frame: Frame  # from the source's coordinates to these
+    center_rows: np.ndarray  # (P,) in pick order
+    group_rows: np.ndarray  # (P, G) nearest first
+    reach: np.ndarray  # float32 (P,) squared distance to each group's farthest point
+
+    @property
+    def centers(self) -> np.ndarray:
+        return self.xyz[self.center_rows]
+
+    def groups(self) -> np.ndarray:
+        """Return float32 (P, G, 6): xyz minus the centre, then colour."""
+        groups = np.concatenate([self.xyz, self.rgb], axis=1).take(self.group_rows, axis=0)
+        groups[..., :3] -= self.centers[:, None]
+        return groups
+
+    def patch_of(self, xyz: np.ndarray) -> np.ndarray:
+        """Return the patch of each point (M, 3), given in the source's coordinates; -1 if not finite.
+
+        A patch claims what lies within its group's reach. A point goes to its nearest claimant or,
+        if it has none, to the nearest centre.
+        """
+        patches = np.empty(len(xyz), np.int16)
+        centers, step = self.centers, 1 << 16  # chunks keep the temporaries in cache
+        for start in range(0, len(xyz), step):
+            with np.errstate(invalid="ignore"):
+                columns = np.ascontiguousarray(self.frame.apply(xyz[start : start + step]).T)
+            patches[start : start + step] = _claimants(columns, centers, self.reach)
+        return patches
+
+
+def make_patches(
+    cloud: Cloud,
+    *,
+    up: str = "z",
+    first_center: int | None = None,
+    points: int = POINTS,
+    patches: int = PATCHES,
+    group_size: int = GROUP_SIZE,
+) -> Patches:
+    """Thin `cloud` to at most `points`, normalise it, and cut it into patches.
+
+    The result does not depend on the order of the rows, unless `first_center` names the row that
+    sampling starts at, as the release does. A cloud with fewer distinct points than `patches` gets
+    one patch per point.
+    """
+    if first_center is not None and not 0 <= first_center < len(cloud.xyz):
+        raise SettingError(f"first_center must be a row from 0 to {len(cloud.xyz) - 1}, not {first_center}")
+    if first_center is None:
+        rows, first = _canonical_rows(cloud, up, points * CANDIDATES_PER_POINT), 0
+    else:
+        rows, first = np.arange(len(cloud.xyz)), int(first_center)
+    frame = Frame.fit(cloud.xyz[rows], up)
+    if not 0 < frame.radius < np.inf:
+        raise ShapeError("the points all lie in one spot, or too far apart to measure")
+    if len(rows) > points:
+        rows = rows[PointIndex(frame.apply(cloud.xyz[rows])).farthest_points(points, first)]
+        frame, first = Frame.fit(cloud.xyz[rows], up), 0
+
+    source = cloud.xyz[rows]
+    as_released = first_center is not None and np.array_equal(source, source.astype(np.float32))
+    xyz = normalise_as_released(source @ frame.rotation.T) if as_released else frame.apply(source)
+    rgb = np.zeros_like(xyz) if cloud.rgb is None else cloud.rgb[rows].astype(np.float32)
+    index = PointIndex(xyz)
+    center_rows = index.farthest_points(patches, first)
+    group_rows, _ = index.nearest(xyz[center_rows], group_size)
+    # Measured in the frame that `patch_of` uses, so that a group's last point is exactly within reach.
+    offsets = frame.apply(source[group_rows[:, -1]]) - xyz[center_rows]
+    return Patches(xyz, rgb, rows, frame, center_rows, group_rows, np.square(offsets).sum(axis=1))
+
+
+def _canonical_rows(cloud: Cloud, up: str, limit: int) -> np.ndarray:
+    """Return at most about `limit` rows, chosen and ordered by their values alone."""
+    rows = np.arange(len(cloud.xyz))
+    if len(rows) > limit:
+        hashes = _position_hashes(np.ascontiguousarray(cloud.xyz, dtype=np.float64).view(np.uint64))
+        rows = _lowest_distinct(hashes, limit)
+    # Sorting in the model's axes gives an object the same slots whichever way up it was saved.
+    keys = cloud.xyz[rows] @ z_up_rotation(up).T
+    if cloud.rgb is not None:
+        keys = np.concatenate([keys, cloud.rgb[rows]], axis=1)
+    order = np.argsort(keys[:, 0])
+    tied = np.diff(keys[order, 0]) == 0
+    ties = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
+    order[ties] = order[ties][np.lexsort(keys[order[ties]].T[::-1])]
+    return rows[order]
+
+
+def _lowest_distinct(hashes: np.ndarray, limit: int) -> np.ndarray:
+    """Return the rows with the lowest hashes: a random sample that does not depend on row order."""
+    rows = np.flatnonzero(hashes <= np.partition(hashes, limit)[limit])
+    if len(np.unique(hashes[rows])) < limit // 2:
+        # Piles of one point, such as a depth camera's zeros, must not crowd out the object.
+        rows = np.flatnonzero(hashes <= np.unique(hashes)[:limit][-1])
+    return rows
+
+
+@kernel
+def _position_hashes(bits: np.ndarray) -> np.ndarray:
+    hashes = np.empty(len(bits), np.uint64)
+    for i in range(len(bits)):
+        state = np.uint64(0x9E3779B97F4A7C15)
+        for axis in range(3):
+            state ^= bits[i, axis]
+            state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+            state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        hashes[i] = state
+    return hashes
+
+
+@kernel
+def _claimants(columns: np.ndarray, centers: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Each distance is ranked by its bit pattern, with the top bit set where the patch has no claim."""
+    size = columns.shape[1]
+    patches = np.full(size, -1, np.int32)
+    best = np.full(size, 0xFF800000, np.uint32)  # infinity, unclaimed: NaN and infinity never beat it
+    for start in range(0, size, 1024):
+        for patch in range(len(centers)):
+            x, y, z, limit = centers[patch, 0], centers[patch, 1], centers[patch, 2], reach[patch]
+            for offset in range(min(1024, size - start)):
+                i = np.uint64(start + offset)
+                distance = squared_distance(columns, i, x, y, z)
+                bits = np.float32(distance).view(np.uint32)
+                rank = bits if distance <= limit else np.uint32(bits | 0x80000000)
+                patches[i] = np.int32(patch) if rank < best[i] else patches[i]
+                best[i] = min(best[i], rank)
+    return patches
