@@ -1,0 +1,1 @@
+"""One reader per format. Each raises `ShapeError` with the cause; the caller adds the file's name."""

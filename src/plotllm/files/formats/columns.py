@@ -1,0 +1,121 @@
+"""Finding positions and colour among the columns of a table of points."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from plotllm.errors import ShapeError
+from plotllm.files.colour import UNIT_CEILING, full_scale, unit_colour
+from plotllm.files.pieces import Piece, finite_rows
+
+Columns = Mapping[str, np.ndarray]
+
+_POSITIONS = ("x y z", "easting northing elevation", "easting northing height", "points0 points1 points2")
+_COLOURS = ("red green blue", "r g b", "diffusered diffusegreen diffuseblue", "rf gf bf")
+_SPLAT = ("fdc0 fdc1 fdc2",)
+_PACKED = ("rgb", "rgba")
+_SH_DC = 0.28209479177387814  # the constant spherical harmonic
+_PROBE_ROWS = 20_000
+
+
+def _match(names: Iterable[str], spellings: Iterable[str]) -> list[str] | None:
+    """Return the names that make up the first complete spelling, ignoring case, punctuation and units."""
+    plain: dict[str, str] = {}
+    for name in names:
+        bare = re.sub(r"[(\[].*|^(pos|position|point|colou?r)[ ._]?(?=[xyzrgb]$)", "", name.strip().lower())
+        plain.setdefault(re.sub(r"[\W_]", "", bare), name)
+    complete = (words for words in map(str.split, spellings) if plain.keys() >= set(words))
+    return [plain[word] for word in next(complete, [])] or None
+
+
+def position_names(names: Iterable[str]) -> list[str] | None:
+    return _match(names, _POSITIONS)
+
+
+def colour_names(names: Iterable[str]) -> list[str] | None:
+    return _match(names, _COLOURS)
+
+
+def fields(records: np.ndarray) -> Columns:
+    return {name: records[name] for name in records.dtype.names or ()}
+
+
+def named_colour(columns: Columns) -> np.ndarray | None:
+    """Return float32 (N, 3) from colour channels, a Gaussian splat's base colour or PCL's packed colour."""
+    if names := colour_names(columns):
+        rgb = unit_colour(np.column_stack([columns[name] for name in names]))
+        if rgb is not None:
+            return rgb
+    if names := _match(columns, _SPLAT):
+        harmonics = np.column_stack([columns[name] for name in names])
+        return unit_colour(np.clip(0.5 + _SH_DC * harmonics, 0, 1))
+    if names := _match(columns, _PACKED):
+        return unit_colour(_unpack(columns[names[0]]))
+    return None
+
+
+def _unpack(packed: np.ndarray) -> np.ndarray:
+    """PCL keeps 0xAARRGGBB in the bits of a float, but writes it to text as a whole number."""
+    if packed.dtype.kind == "f" and not np.all((packed >= 0) & (packed < 2**32) & (packed % 1 == 0)):
+        packed = packed.astype("<f4").view("<u4")
+    return packed.astype("<u4").view(np.uint8).reshape(-1, 4)[:, 2::-1]
+
+
+def named_points(columns: Columns) -> Piece:
+    names = position_names(columns)
+    if names is None:
+        raise ShapeError(f"has no x, y and z among its fields ({', '.join(columns) or 'none'})")
+    xyz = np.stack([columns[name].ravel() for name in names], axis=1, dtype=np.float64)
+    return Piece(xyz, vertex_rgb=named_colour(columns))
+
+
+def unnamed_points(table: np.ndarray, notices: list[str], *, intensity_first: bool = False) -> Piece:
+    """Read a table (N, 3 or more) that starts with x, y, z and may go on to colour, normals or scalars."""
+    probe = table[:: max(1, len(table) // _PROBE_ROWS)].astype(np.float64)
+    probe = np.nan_to_num(probe[finite_rows(probe)], posinf=0, neginf=0)
+    start = _colour_start(probe, notices, intensity_first) if len(probe) else None
+    rgb = None if start is None else unit_colour(table[:, start : start + 3])
+    return Piece(np.array(table[:, :3], dtype=np.float64, order="C"), vertex_rgb=rgb)
+
+
+def _colour_start(probe: np.ndarray, notices: list[str], intensity_first: bool) -> int | None:
+    """Return the first of the three columns that hold colour."""
+    starts = range(3, probe.shape[1] - 2)
+    normals = [start for start in starts if _are_normals(probe[:, start : start + 3], probe[:, :3])][:1]
+    free = [start for start in starts if all(abs(start - taken) > 2 for taken in normals)]
+    scores = {start: _colour_score(probe[:, start : start + 3]) for start in free}
+    best = [start for start in free if scores[start] == max(scores.values()) > 0]
+    if not best:
+        if any(probe[:, start : start + 3].any() for start in free):
+            notices.append("the columns after x, y, z are neither colour nor normals, so they are left out")
+        return None
+    if intensity_first and 4 in best:
+        return 4
+    if len(best) > 1:
+        notices.append(
+            f"took columns {best[0] + 1} to {best[0] + 3} as colour, but {best[1] + 1} to {best[1] + 3} could "
+            "be too; name the columns (x y z r g b) or keep only those six"
+        )
+    return best[0]
+
+
+def _are_normals(vectors: np.ndarray, xyz: np.ndarray) -> bool:
+    vectors = vectors[vectors.any(axis=1)]
+    if not len(vectors) or np.mean(np.abs(np.linalg.norm(vectors, axis=1) - 1) < 0.02) < 0.95:
+        return False
+    # Pure red is a unit vector too. Normals point backwards, vary smoothly, or stand on a flat cloud.
+    flat = np.ptp(xyz @ vectors[0]) <= 1e-3 * np.ptp(xyz, axis=0).max()
+    return bool(vectors.min() < 0 or flat or len(np.unique(vectors, axis=0)) > 16)
+
+
+def _colour_score(triple: np.ndarray) -> int:
+    """Zero if three columns cannot be colour; higher the more they resemble each other."""
+    scale = full_scale(triple)
+    if not triple.any() or triple.min() < -0.05 * scale or triple.max() > max(scale, UNIT_CEILING):
+        return 0
+    # An intensity, label or alpha beside the colour differs in range, in being whole, or in being constant.
+    traits = [
+        (full_scale(each), (each % 1 == 0).all(), np.ptp(each) == 0, each.max() < 64) for each in triple.T
+    ]
+    return 1 + sum(len(set(trait)) == 1 for trait in zip(*traits, strict=True))

@@ -1,0 +1,31 @@
+"""LAS and LAZ, through laspy."""
+
+import laspy
+import numpy as np
+
+from plotllm.errors import ShapeError
+from plotllm.files.colour import unit_colour
+from plotllm.files.limits import check_limits
+from plotllm.files.pieces import Piece
+from plotllm.files.source import Source
+
+_CHUNK = 1_000_000
+_CHANNELS = ("red", "green", "blue")
+
+
+def read(source: Source) -> list[Piece]:
+    with laspy.open(source.path, read_evlrs=False) as file:
+        count = file.header.point_count
+        check_limits(points=count)
+        coloured = "red" in file.header.point_format.dimension_names
+        xyz, rgb = np.empty((count, 3)), np.zeros((count if coloured else 0, 3), dtype=np.uint16)
+        done = 0
+        for chunk in file.chunk_iterator(_CHUNK):
+            rows = slice(done, done + len(chunk))
+            xyz[rows] = np.column_stack([chunk.x, chunk.y, chunk.z])
+            if coloured:
+                rgb[rows] = np.column_stack([chunk[channel] for channel in _CHANNELS])
+            done = rows.stop
+    if done < count:
+        raise ShapeError(f"is truncated: it has {done:,} of its {count:,} points")
+    return [Piece(xyz, vertex_rgb=unit_colour(rgb))]

@@ -1,0 +1,56 @@
+"""OFF and its variants. NumPy reads the numbers, because trimesh drops OFF's colours."""
+
+import re
+from itertools import islice
+
+import numpy as np
+
+from plotllm.errors import ShapeError
+from plotllm.files.colour import unit_colour
+from plotllm.files.formats.polygons import triangulate
+from plotllm.files.limits import check_limits
+from plotllm.files.pieces import Piece
+from plotllm.files.source import Source
+
+
+def read(source: Source) -> list[Piece]:
+    with source.path.open(encoding="utf-8-sig", errors="replace") as file:
+        lines = filter(None, (line.partition("#")[0].strip() for line in file))
+        # ModelNet joins the counts to the keyword: "OFF547 344 0".
+        header = re.fullmatch(r"(?:ST)?([CN]*)OFF\s*(.*)", next(lines, ""))
+        if header is None:
+            raise ShapeError("is not an OFF file: it does not start with OFF")
+        points, polygons = map(int, (header[2] or next(lines, "")).split()[:2])
+        check_limits(points=points, faces=polygons)
+        if not points:
+            return []
+        table = np.loadtxt(islice(lines, points), ndmin=2)
+        rows = list(islice(lines, polygons))
+    if len(table) < points or len(rows) < polygons:
+        raise ShapeError(f"is truncated: it promises {points:,} vertices and {polygons:,} faces")
+    start = 6 if "N" in header[1] else 3
+    has_colour = table.shape[1] >= start + 3 and (start == 3 or "C" in header[1])
+    vertex_rgb = unit_colour(table[:, start : start + 3]) if has_colour else None
+    faces, face_rgb = _faces(rows) if rows else (None, None)
+    return [Piece(np.ascontiguousarray(table[:, :3]), faces, vertex_rgb, face_rgb)]
+
+
+def _faces(rows: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each row is a corner count, that many vertex numbers and perhaps a colour."""
+    widths = np.array([len(row.split()) for row in rows])
+    numbers = np.fromstring(" ".join(rows), sep=" ")
+    starts = np.cumsum(widths) - widths
+    sizes = numbers[starts].astype(np.int64)
+    if (widths <= sizes).any():
+        raise ShapeError("is truncated or damaged: a face has fewer corners than it states")
+    places, polygon = triangulate(sizes)
+    shift = starts + 1 - (np.cumsum(sizes) - sizes)
+    faces = numbers[places + shift[polygon, None]].astype(np.int64)
+
+    painted = widths - sizes > 3
+    colours = unit_colour(numbers[(starts + 1 + sizes)[painted, None] + np.arange(3)])
+    if colours is None:
+        return faces, None
+    rgb = np.ones((len(rows), 3), dtype=np.float32)
+    rgb[painted] = colours
+    return faces, rgb[polygon]

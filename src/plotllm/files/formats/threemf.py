@@ -1,0 +1,170 @@
+"""3MF, streamed through expat. trimesh drops its colours and holds the whole XML tree in memory."""
+
+import zipfile
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+from xml.etree import ElementTree
+from xml.parsers import expat
+
+import numpy as np
+
+from plotllm.files.colour import unit_colour
+from plotllm.files.limits import check_limits
+from plotllm.files.materials import Material, texture_from, uv_from_bottom
+from plotllm.files.pieces import Piece
+from plotllm.files.source import Source
+
+Key = tuple[str, int]  # a model file in the archive, and a resource in it
+Attributes = dict[str, str]
+
+_BUILD = 0  # resource numbers are positive, so this is free for the build and for "no property"
+
+
+@dataclass
+class _Object:
+    properties: tuple[int, int] = (0, 0)  # the group and entry of triangles that name none
+    coordinates: array = field(default_factory=lambda: array("d"))
+    corners: array = field(default_factory=lambda: array("q"))
+    painted: array = field(default_factory=lambda: array("q"))  # triangle, group, then an entry per corner
+    children: dict[Key, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
+
+
+class _Model:
+    """The resources of one model file."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.objects = {_BUILD: _Object()}
+        self.entries: dict[int, list[list[float]]] = defaultdict(list)  # a group's colours or (u, v)
+        self.images: dict[int, str] = {}  # by texture, and by the groups that use one
+        self.current, self.group = self.objects[_BUILD], 0
+
+    def start(self, tag: str, values: Attributes) -> None:
+        if tag == "triangle" or tag.endswith(":triangle"):
+            if "p1" in values:
+                entries = (int(values.get(key, values["p1"])) for key in ("p1", "p2", "p3"))
+                group = int(values.get("pid", self.current.properties[0]))
+                self.current.painted.extend((len(self.current.corners) // 3, group, *entries))
+            self.current.corners.extend((int(values["v1"]), int(values["v2"]), int(values["v3"])))
+        elif tag == "vertex" or tag.endswith(":vertex"):
+            self.current.coordinates.extend((float(values["x"]), float(values["y"]), float(values["z"])))
+        else:
+            self._resource(tag.rpartition(":")[2], {key.rpartition(":")[2]: values[key] for key in values})
+
+    def _resource(self, tag: str, values: Attributes) -> None:
+        if tag == "object":
+            properties = int(values.get("pid", 0)), int(values.get("pindex", 0))
+            self.current = self.objects[int(values["id"])] = _Object(properties)
+        elif tag in ("component", "item"):
+            transform = np.eye(4)
+            if "transform" in values:
+                transform[:3] = np.array(values["transform"].split(), dtype=float).reshape(4, 3).T
+            parent = self.objects[_BUILD] if tag == "item" else self.current
+            parent.children[values.get("path", self.name), int(values["objectid"])].append(transform)
+        elif tag in ("basematerials", "colorgroup", "texture2dgroup"):
+            self.group = int(values["id"])
+            if "texid" in values:
+                self.images[self.group] = self.images[int(values["texid"])]
+        elif tag in ("base", "color"):
+            code = values.get("displaycolor") or values.get("color", "#FFFFFF")
+            self.entries[self.group].append([channel / 255 for channel in bytes.fromhex(code[1:7])])
+        elif tag == "tex2coord":
+            self.entries[self.group].append([float(values["u"]), float(values["v"])])
+        elif tag == "texture2d":
+            self.images[int(values["id"])] = values["path"]
+
+
+def read(source: Source) -> list[Piece]:
+    with zipfile.ZipFile(source.path) as archive:
+        check_limits(bytes=sum(member.file_size for member in archive.infolist()))
+        return _Package(source, archive).pieces()
+
+
+class _Package:
+    def __init__(self, source: Source, archive: zipfile.ZipFile) -> None:
+        self.source, self.archive = source, archive
+        self.members = {f"/{name.lower().lstrip('/')}": name for name in archive.namelist()}
+        self.model, self.count = cache(self._model), cache(self._count)
+        self.mesh, self.material = cache(self._mesh), cache(self._material)
+
+    def pieces(self) -> list[Piece]:
+        links = (
+            ElementTree.fromstring(self.archive.read(rels)) if (rels := self._member("_rels/.rels")) else []
+        )
+        roots = [link.attrib["Target"] for link in links if link.get("Type", "").endswith("/3dmodel")]
+        build = (roots[0] if roots else "3D/3dmodel.model", _BUILD)
+        check_limits(instances=self.count(build))
+        return list(self._place(build, np.eye(4)))
+
+    def _member(self, name: str) -> str | None:
+        return self.members.get(f"/{name.lower().lstrip('/')}")
+
+    def _model(self, name: str) -> _Model:
+        model, parser = _Model(name), expat.ParserCreate()
+        parser.StartElementHandler = model.start
+        with self.archive.open(self._member(name) or name) as file:
+            while block := file.read(2**20):
+                parser.Parse(block)
+        parser.Parse(b"", True)
+        return model
+
+    def _object(self, key: Key) -> _Object:
+        return self.model(key[0]).objects[key[1]]
+
+    def _count(self, key: Key) -> int:
+        return sum(len(uses) * self.count(child) for child, uses in self._object(key).children.items()) or 1
+
+    def _place(self, key: Key, transform: np.ndarray) -> Iterator[Piece]:
+        if self._object(key).corners:
+            yield replace(self.mesh(key), transform=transform)
+        uses = [
+            (child, matrix) for child, matrices in self._object(key).children.items() for matrix in matrices
+        ]
+        for child, matrix in uses[:1] + uses[:0:-1]:  # trimesh's order
+            yield from self._place(child, transform @ matrix)
+
+    def _material(self, name: str) -> Material | None:
+        if member := self._member(name):
+            return Material.plain(name, None, texture_from(self.source, name, self.archive.read(member)))
+        self.source.notices.append(f"texture {name} is missing from the archive, so it is left out")
+        return None
+
+    def _mesh(self, key: Key) -> Piece:
+        model, solid = self.model(key[0]), self._object(key)
+        mesh = Piece(np.array(solid.coordinates).reshape(-1, 3), np.array(solid.corners).reshape(-1, 3))
+        check_limits(faces=len(mesh))
+        groups, entries = (
+            np.full(len(mesh), solid.properties[0]),
+            np.full((len(mesh), 3), solid.properties[1]),
+        )
+        painted = np.array(solid.painted).reshape(-1, 5)
+        groups[painted[:, 0]], entries[painted[:, 0]] = painted[:, 1], painted[:, 2:]
+        used = [group for group in np.unique(groups).tolist() if group in model.entries]
+        return self._paint(mesh, model, used, groups, entries) if used else mesh
+
+    def _paint(
+        self, mesh: Piece, model: _Model, used: list[int], groups: np.ndarray, entries: np.ndarray
+    ) -> Piece:
+        """Give each corner its colour or texture coordinates, and so a vertex of its own."""
+        rgb, uv = np.ones((len(mesh), 3, 3), dtype=np.float32), np.zeros((len(mesh), 3, 2), dtype=np.float32)
+        materials: list[Material | None] = [None]
+        face_material = np.zeros(len(mesh), dtype=np.int64)
+        for group in used:
+            rows = groups == group
+            (uv if group in model.images else rgb)[rows] = np.array(model.entries[group])[entries[rows]]
+            if group in model.images:
+                face_material[rows] = len(materials)
+                materials.append(self.material(model.images[group]))
+        if len(materials) == 1 and (entries == entries[:, :1]).all():
+            return replace(mesh, face_rgb=unit_colour(rgb[:, 0]))
+        return Piece(
+            mesh.positions(mesh.corners().ravel()),
+            np.arange(3 * len(mesh)).reshape(-1, 3),
+            unit_colour(rgb.reshape(-1, 3)),
+            attributes=uv_from_bottom(uv.reshape(-1, 2)),
+            materials=materials,
+            face_material=face_material,
+        )

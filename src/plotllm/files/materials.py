@@ -1,0 +1,160 @@
+"""Materials and textures. Every format's material is held as glTF's, which is also what we export."""
+
+import io
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from plotllm.errors import ShapeError
+from plotllm.files.colour import to_bytes, to_linear
+from plotllm.files.limits import MAX_TEXTURE_PIXELS
+from plotllm.files.source import Source
+
+# Raster formats only: Pillow would hand PostScript to an interpreter.
+_IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "DDS", "PPM", "TGA")
+_CLAMP, _MIRROR = 33071, 33648
+_DRAFT_SIZE = (2048, 2048)  # far more texels than there are samples
+_PILLOW_LIMIT = threading.RLock()
+
+
+@dataclass(frozen=True, eq=False)
+class Texture:
+    """An image, kept encoded until it is sampled so that many large ones fit in memory."""
+
+    name: str
+    content: bytes | Image.Image
+
+    @contextmanager
+    def opened(self) -> Iterator[Image.Image]:
+        if isinstance(self.content, Image.Image):
+            yield self.content
+            return
+        # Pillow's own global limit is below a 16K texture; `texture_from` applies ours.
+        with _PILLOW_LIMIT:
+            limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            try:
+                with Image.open(io.BytesIO(self.content), formats=_IMAGE_FORMATS) as image:
+                    yield image
+            finally:
+                Image.MAX_IMAGE_PIXELS = limit
+
+    def lookup(self, uv: np.ndarray) -> np.ndarray:
+        """Return the sRGB (S, 3) of the texels at `uv` (S, 2), in 0..1 from the top left."""
+        with self.opened() as image:
+            if isinstance(self.content, bytes):
+                image.draft("RGB", _DRAFT_SIZE)
+            texels = np.asarray(_eight_bit(image, "RGB"))
+        size = np.array(texels.shape[1::-1])
+        column, row = np.minimum((uv * size).astype(np.intp), size - 1).T
+        return texels[row, column] / np.float32(255)
+
+    def encoded(self) -> tuple[bytes, str]:
+        """Return the image as glTF allows it, with its media type: untouched if PNG or JPEG."""
+        with self.opened() as image:
+            if isinstance(self.content, bytes) and image.format in ("PNG", "JPEG"):
+                return self.content, Image.MIME[image.format]
+            stream = io.BytesIO()
+            _eight_bit(image, "RGBA").save(stream, "PNG", compress_level=1)
+        return stream.getvalue(), "image/png"
+
+
+def _eight_bit(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow clips 16-bit grey instead of scaling it
+        image = Image.fromarray(to_bytes(np.asarray(image) / 65535))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def texture_from(source: Source, name: str, content: bytes) -> Texture | None:
+    texture = Texture(name, content)
+    try:
+        with texture.opened() as image:
+            width, height = image.size
+    except (OSError, ValueError):
+        source.notices.append(f"texture {name} is not an image that can be read, so it is left out")
+        return None
+    if width * height > MAX_TEXTURE_PIXELS:
+        raise ShapeError(
+            f"texture {name} is {width} x {height}, over the limit of {MAX_TEXTURE_PIXELS:,} pixels; "
+            "scale it down"
+        )
+    return texture
+
+
+def texture_file(source: Source, reference: str, within: Path | None = None) -> Texture | None:
+    path = source.find(reference, within)
+    if path is None:
+        source.notices.append(f"texture {reference} is missing from the model's folder, so it is left out")
+        return None
+    return texture_from(source, reference, path.read_bytes())
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    """A glTF material whose texture references hold a `Texture` as "index" and their "sampler" inline."""
+
+    gltf: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def plain(cls, name: str, srgb: ArrayLike | None, texture: Texture | None = None) -> "Material | None":
+        """A matte material with a texture or else a colour, which outside glTF is only a stand-in for it."""
+        surface: dict[str, Any] = {"metallicFactor": 0.0}
+        if texture is not None:
+            surface["baseColorTexture"] = {"index": texture}
+        elif srgb is not None:
+            red, green, blue, alpha = np.append(srgb, 1.0)[:4].tolist()
+            surface["baseColorFactor"] = [*to_linear([red, green, blue]).tolist(), alpha]
+        else:
+            return None
+        blend = {"alphaMode": "BLEND"} if surface.get("baseColorFactor", [1])[-1] < 1 else {}
+        return cls({"name": name, "pbrMetallicRoughness": surface, "doubleSided": True, **blend})
+
+    def _base(self, kind: str) -> Any:
+        glossy = self.gltf.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness")
+        if glossy is not None:
+            return glossy.get(f"diffuse{kind}")
+        return self.gltf.get("pbrMetallicRoughness", {}).get(f"baseColor{kind}")
+
+    @property
+    def factor(self) -> np.ndarray:
+        """The linear RGB (3,) that multiplies the texture and the vertex colours."""
+        return np.array((self._base("Factor") or [1, 1, 1])[:3], dtype=np.float32)
+
+    @property
+    def texture(self) -> Texture | None:
+        return (self._base("Texture") or {}).get("index")
+
+    @property
+    def _placement(self) -> dict[str, Any]:
+        reference = self._base("Texture") or {}
+        return reference | reference.get("extensions", {}).get("KHR_texture_transform", {})
+
+    @property
+    def uv_name(self) -> str:
+        return f"TEXCOORD_{self._placement.get('texCoord', 0)}"
+
+    def place(self, uv: np.ndarray) -> np.ndarray:
+        """Apply the texture's transform and wrapping to `uv` (S, 2), giving values in 0..1."""
+        placement = self._placement
+        cos, sin = np.cos(placement.get("rotation", 0)), np.sin(placement.get("rotation", 0))
+        uv = np.nan_to_num(uv, posinf=0, neginf=0) * placement.get("scale", 1)
+        uv = uv @ np.array([[cos, -sin], [sin, cos]]) + placement.get("offset", 0)
+        modes = [placement.get("sampler", {}).get(axis) for axis in ("wrapS", "wrapT")]
+        return np.column_stack([_wrap(values, mode) for values, mode in zip(uv.T, modes, strict=True)])
+
+
+def _wrap(values: np.ndarray, mode: int | None) -> np.ndarray:
+    if mode == _CLAMP:
+        return np.clip(values, 0, 1)
+    return 1 - np.abs(values % 2 - 1) if mode == _MIRROR else values % 1
+
+
+def uv_from_bottom(uv: ArrayLike | None) -> dict[str, np.ndarray]:
+    """Return the vertex attribute for texture coordinates that start at the bottom left, as most do."""
+    return {} if uv is None else {"TEXCOORD_0": np.asarray(uv)[:, :2] * [1.0, -1.0] + [0.0, 1.0]}

@@ -1,0 +1,66 @@
+"""What every reader returns: meshes and point sets, each placed in the file's coordinates."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from plotllm.files.materials import Material
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A mesh or, without faces, a set of points. Instances share their arrays and differ in `transform`."""
+
+    vertices: np.ndarray  # (V, 3), before `transform`
+    faces: np.ndarray | None = None  # int (F, 3)
+    vertex_rgb: np.ndarray | None = None  # float32 (V, 3), sRGB in 0..1
+    face_rgb: np.ndarray | None = None  # float32 (F, 3); wins over vertex colours
+    linear: bool = False  # whether the file stored its vertex colours as linear light
+    attributes: dict[str, np.ndarray] = field(default_factory=dict)  # NORMAL and TEXCOORD_n, as in glTF
+    materials: Sequence["Material | None"] = (None,)
+    face_material: np.ndarray | None = None  # int (F,), where there are several materials
+    transform: np.ndarray | None = None  # float64 (4, 4)
+
+    def __len__(self) -> int:
+        """The number of things that get a label: faces, or else points."""
+        return len(self.vertices if self.faces is None else self.faces)
+
+    def positions(self, index: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return the chosen vertices as float64 (..., 3), in the file's coordinates."""
+        chosen = self.vertices[index] if isinstance(index, slice) else self.vertices.take(index, axis=0)
+        xyz = np.asarray(chosen, dtype=np.float64)
+        if self.transform is None:
+            return xyz
+        return (xyz.reshape(-1, 3) @ self.transform[:3, :3].T + self.transform[:3, 3]).reshape(xyz.shape)
+
+    def corners(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return vertex numbers (n, 3) of the chosen faces, still facing out if mirrored; (n, 1) of points."""
+        if self.faces is None:
+            return np.arange(len(self))[rows, None]
+        mirrored = self.transform is not None and np.linalg.det(self.transform[:3, :3]) < 0
+        return self.faces[rows, ::-1] if mirrored else self.faces[rows]
+
+    def by_material(self, rows: np.ndarray) -> Iterator[tuple["Material | None", np.ndarray | slice]]:
+        """Yield each material with the places in `rows` that use it."""
+        if self.face_material is None:
+            yield self.materials[0], slice(None)
+            return
+        used = self.face_material[rows]
+        for number in np.unique(used):
+            yield self.materials[number], np.flatnonzero(used == number)
+
+
+def spans(pieces: Sequence[Piece]) -> Iterator[tuple[Piece, slice]]:
+    """Yield each piece with its rows in a shape's anchors."""
+    start = 0
+    for piece in pieces:
+        yield piece, slice(start, start + len(piece))
+        start += len(piece)
+
+
+def finite_rows(xyz: np.ndarray) -> np.ndarray:
+    finite = np.isfinite(xyz)
+    return finite[:, 0] & finite[:, 1] & finite[:, 2]  # several times faster than all(axis=1)

@@ -1,0 +1,130 @@
+"""An area-uniform sample of a mesh, with the surface's real colour at each point."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from plotllm.errors import ShapeError
+from plotllm.files.colour import to_linear, to_srgb
+from plotllm.files.materials import Texture
+from plotllm.files.pieces import Piece, spans
+from plotllm.geometry.cloud import Cloud
+
+SAMPLES = 2**17
+_BLOCK = 2**15  # faces measured at a time, so that the work stays in cache
+_GOLDEN = (5**0.5 - 1) / 2
+_SWEEP = np.array([1.0, _GOLDEN, np.pi / 10])  # a direction along which no grid has ties
+
+
+def sample_surface(meshes: Sequence[Piece], notices: list[str]) -> tuple[Cloud, np.ndarray]:
+    """Return a sample of the meshes in random order, and their face centroids, float64 (F, 3)."""
+    centroids, areas = _measure(meshes)
+    rng = np.random.default_rng(0)
+    faces, weights = _choose(centroids, areas, rng)
+
+    xyz = np.empty((SAMPLES, 3))
+    paint = _Paint()
+    for mesh, span in spans(meshes):
+        start, stop = np.searchsorted(faces, [span.start, span.stop])
+        if start < stop:
+            rows, share = faces[start:stop] - span.start, weights[start:stop]
+            xyz[start:stop] = _blend(mesh.positions(mesh.corners(rows)), share)
+            paint.add(mesh, rows, share, np.arange(start, stop))
+    rgb = paint.finish(notices)
+    order = rng.permutation(SAMPLES)
+    return Cloud(xyz[order], None if rgb is None else rgb[order]), centroids
+
+
+def _measure(meshes: Sequence[Piece]) -> tuple[np.ndarray, np.ndarray]:
+    """Return each face's centroid and area. Slivers and faces with a non-finite corner have none."""
+    count = sum(map(len, meshes))
+    centroids, areas = np.empty((count, 3)), np.empty(count)
+    for mesh, span in spans(meshes):
+        for start in range(0, len(mesh), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            a, b, c = mesh.positions(mesh.corners(block).T)
+            centroids[span][block] = (a + b + c) / 3
+            b, c = b - a, c - a
+            area = np.sqrt(_squares(np.cross(b, c))) / 2
+            # Corners on one line keep an area the size of their rounding error.
+            areas[span][block] = np.where(area > 1e-7 * np.sqrt(_squares(b) * _squares(c)), area, 0)
+    return centroids, areas
+
+
+def _squares(vectors: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", vectors, vectors)
+
+
+def _choose(
+    centroids: np.ndarray, areas: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return ascending face numbers (S,) and corner weights (S, 3).
+
+    One sample falls in each equal slice of the total area, and a golden-ratio sequence spreads them
+    across a face, which leaves fewer gaps than independent draws. Faces are taken in order of position,
+    so their order in the file does not matter.
+    """
+    solid = np.flatnonzero(areas)
+    if not len(solid):
+        raise ShapeError("has no area: every face is a point or a line")
+    solid = solid[np.argsort((centroids @ _SWEEP)[solid])]
+    ends = np.cumsum(areas[solid])
+    steps = np.arange(SAMPLES)
+    targets = (steps + rng.random(SAMPLES)) * (ends[-1] / SAMPLES)
+    place = np.minimum(np.searchsorted(ends, targets), len(solid) - 1)
+    faces = solid[place]
+    along = np.sqrt(np.clip((ends[place] - targets) / areas[faces], 0, 1))
+    across = steps * _GOLDEN % 1
+    weights = np.column_stack([1 - along, along * (1 - across), along * across])
+    order = np.argsort(faces, kind="stable")
+    return faces[order], weights[order]
+
+
+def _blend(corners: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Interpolate (S, 3, C) corner values from the first, so that a constant stays exactly constant."""
+    a, b, c = corners.swapaxes(0, 1)
+    return a + (b - a) * weights[:, 1:2] + (c - a) * weights[:, 2:]
+
+
+class _Paint:
+    """Colour as glTF defines it: factor times texture times vertex colour, in linear light."""
+
+    def __init__(self) -> None:
+        self.linear = np.ones((SAMPLES, 3), dtype=np.float32)
+        self.coloured = False
+        # Lookups wait until the end, so that each image is decoded once and only one is held at a time.
+        self.lookups: dict[Texture, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
+
+    def add(self, mesh: Piece, rows: np.ndarray, weights: np.ndarray, samples: np.ndarray) -> None:
+        corners = mesh.corners(rows)
+        if mesh.face_rgb is not None:
+            self._multiply(samples, to_linear(mesh.face_rgb[rows]))
+        elif mesh.vertex_rgb is not None and mesh.linear:
+            self._multiply(samples, _blend(to_linear(mesh.vertex_rgb[corners]), weights))
+        elif mesh.vertex_rgb is not None:
+            self._multiply(samples, to_linear(_blend(mesh.vertex_rgb[corners], weights)))
+        for material, chosen in mesh.by_material(rows):
+            if material is None:
+                continue
+            self._multiply(samples[chosen], material.factor)
+            if material.texture is not None:
+                uv = mesh.attributes.get(material.uv_name)
+                if uv is None:  # no part of the image has a better claim than another
+                    at = np.column_stack([samples[chosen] * _GOLDEN, samples[chosen] * 2**0.5]) % 1
+                else:
+                    at = material.place(_blend(uv[corners[chosen]], weights[chosen]))
+                self.lookups[material.texture].append((samples[chosen], at))
+
+    def finish(self, notices: list[str]) -> np.ndarray | None:
+        for texture, requests in self.lookups.items():
+            samples, uv = map(np.concatenate, zip(*requests, strict=True))
+            try:
+                self._multiply(samples, to_linear(texture.lookup(uv)))
+            except (OSError, SyntaxError, ValueError):  # Pillow's ways of reporting a broken image
+                notices.append(f"texture {texture.name} is truncated or damaged, so it is left out")
+        return to_srgb(np.nan_to_num(self.linear)).astype(np.float32) if self.coloured else None
+
+    def _multiply(self, samples: np.ndarray, linear: np.ndarray) -> None:
+        self.linear[samples] *= linear
+        self.coloured = True

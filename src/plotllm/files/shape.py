@@ -1,0 +1,134 @@
+"""A 3D object as read from the user, and the parts found in it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plotllm.errors import ShapeError
+from plotllm.files.colour import unit_colour
+from plotllm.files.limits import MIN_POINTS, check_limits
+from plotllm.files.pieces import Piece, finite_rows
+from plotllm.files.sampling import sample_surface
+from plotllm.geometry.cloud import Cloud
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """An object in its source's units and axes."""
+
+    name: str
+    path: Path | None
+    kind: Literal["points", "mesh"]
+    up: str  # assumed from the format
+    cloud: Cloud = field(repr=False)  # every finite point, or a dense sample of the surface
+    anchors: np.ndarray = field(repr=False)  # float64 (N, 3): face centroids, then input points
+    pieces: tuple[Piece, ...] = field(repr=False)  # the geometry behind the anchors, in their order
+    inputs: frozenset[Path] = field(repr=False)  # the file and its side files, never to be overwritten
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A named selection. Parts may be empty and may overlap."""
+
+    name: str
+    slots: tuple[int, ...]
+    mask: np.ndarray  # bool, over the shape's anchors
+    cloud_mask: np.ndarray  # bool, over the shape's cloud
+
+
+def point_shape(
+    xyz: ArrayLike, rgb: ArrayLike | None = None, *, name: str, path: Path | None = None, up: str = "z"
+) -> Shape:
+    """Make a shape of points (N, 3) with optional colours (N, 3) in 0..1, 0..255 or 16 bits."""
+    try:
+        return assemble([point_piece(xyz, rgb)], name=name, path=path, up=up, notices=[])
+    except ShapeError as error:
+        raise ShapeError(f"{name}: {error}") from None
+
+
+def point_piece(xyz: ArrayLike, rgb: ArrayLike | None) -> Piece:
+    """Copy points and their colours, so that later changes to the caller's arrays do not reach us."""
+    points = np.asarray(xyz)
+    if points.ndim != 2 or points.shape[1] != 3:
+        raise ShapeError(f"expected points of shape (N, 3), not {points.shape}")
+    if rgb is not None and np.shape(rgb) not in ((len(points), 3), (len(points), 4)):
+        raise ShapeError(f"expected colours of shape {points.shape}, not {np.shape(rgb)}")
+    check_limits(points=len(points))
+    return Piece(np.array(points, dtype=np.float64, order="C"), vertex_rgb=unit_colour(rgb))
+
+
+def assemble(
+    pieces: Sequence[Piece],
+    *,
+    name: str,
+    path: Path | None,
+    up: str,
+    notices: list[str],
+    side_files: Iterable[Path] = (),
+) -> Shape:
+    """Check what a reader found and make a shape of it."""
+    meshes = [piece for piece in pieces if piece.faces is not None and len(piece)]
+    loose = [piece for piece in pieces if piece.faces is None and len(piece)]
+    if not meshes and not loose:
+        raise ShapeError("is empty: it has no points or faces")
+    check_limits(faces=sum(map(len, meshes)), points=sum(map(len, loose)))
+
+    found = [_points_of(piece) for piece in loose]
+    if meshes:
+        _check_faces(meshes)
+        found.insert(0, sample_surface(meshes, notices))
+    cloud = _join([cloud for cloud, _ in found])
+    _check_spread(cloud.xyz)
+    anchors = _concatenate([anchors for _, anchors in found])
+    inputs = frozenset([*side_files, *([Path(path).resolve()] if path else [])])
+    return Shape(name, path, "mesh" if meshes else "points", up, cloud, anchors, (*meshes, *loose), inputs)
+
+
+def _points_of(piece: Piece) -> tuple[Cloud, np.ndarray]:
+    xyz, rgb = piece.positions(), piece.vertex_rgb
+    finite = finite_rows(xyz)
+    if finite.all():
+        return Cloud(xyz, rgb), xyz
+    rgb = None if rgb is None else rgb[finite]
+    return Cloud(xyz[finite], rgb if rgb is not None and rgb.any() else None), xyz
+
+
+def _join(clouds: list[Cloud]) -> Cloud:
+    xyz = _concatenate([cloud.xyz for cloud in clouds])
+    if all(cloud.rgb is None for cloud in clouds):
+        return Cloud(xyz)
+    colours = [np.ones(each.xyz.shape, np.float32) if each.rgb is None else each.rgb for each in clouds]
+    return Cloud(xyz, _concatenate(colours))
+
+
+def _concatenate(arrays: list[np.ndarray]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _check_faces(meshes: list[Piece]) -> None:
+    for mesh in meshes:
+        if mesh.faces is not None and not 0 <= mesh.faces.min() <= mesh.faces.max() < len(mesh.vertices):
+            raise ShapeError("has a face that refers to a vertex that does not exist")
+
+
+def _check_spread(xyz: np.ndarray) -> None:
+    """Count distinct points only as far as the minimum, which the first few rows nearly always reach."""
+    distinct, start = xyz[:0], 0
+    while len(distinct) < MIN_POINTS and start < len(xyz):
+        block = xyz[start : start + min(max(start, 1024), 2**16)]
+        start += len(block)
+        for point in distinct:
+            block = block[(block != point).any(axis=1)]
+        distinct = np.concatenate([distinct, np.unique(block, axis=0)])
+    if not len(xyz):
+        raise ShapeError("has no finite points: every one is NaN or infinite")
+    if len(distinct) == 1 and len(xyz) > 1:
+        raise ShapeError("has all its points in one spot")
+    if len(distinct) < MIN_POINTS:
+        raise ShapeError(
+            f"has too few points: {len(distinct)} distinct, and at least {MIN_POINTS} are needed"
+        )
