@@ -37,11 +37,19 @@ class Piece:
         return (xyz.reshape(-1, 3) @ self.transform[:3, :3].T + self.transform[:3, 3]).reshape(xyz.shape)
 
     def corners(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Return vertex numbers (n, 3) of the chosen faces, still facing out if mirrored; (n, 1) of points."""
+        """Return vertex numbers: (n, 3) for faces, still facing out if mirrored, or (n, 1) for points."""
         if self.faces is None:
             return np.arange(len(self))[rows, None]
         mirrored = self.transform is not None and np.linalg.det(self.transform[:3, :3]) < 0
         return self.faces[rows, ::-1] if mirrored else self.faces[rows]
+
+    def subset(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the vertex numbers that the chosen rows use, and the rows' corners as places among them."""
+        if self.faces is None:
+            return rows, np.arange(len(rows))[:, None]
+        corners, used = self.corners(rows), np.zeros(len(self.vertices), dtype=bool)
+        used[corners] = True
+        return np.flatnonzero(used), (np.cumsum(used) - 1)[corners]
 
     def by_material(self, rows: np.ndarray) -> Iterator[tuple["Material | None", np.ndarray | slice]]:
         """Yield each material with the places in `rows` that use it."""
@@ -64,3 +72,13 @@ def spans(pieces: Sequence[Piece]) -> Iterator[tuple[Piece, slice]]:
 def finite_rows(xyz: np.ndarray) -> np.ndarray:
     finite = np.isfinite(xyz)
     return finite[:, 0] & finite[:, 1] & finite[:, 2]  # several times faster than all(axis=1)
+
+
+def bounds(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the lowest and highest corner. Column by column is several times faster than axis=0."""
+    return np.array([column.min() for column in xyz.T]), np.array([column.max() for column in xyz.T])
+
+
+def concatenate(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Join arrays, without copying a single one, which may be huge."""
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)

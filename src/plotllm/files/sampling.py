@@ -24,7 +24,7 @@ def sample_surface(meshes: Sequence[Piece], notices: list[str]) -> tuple[Cloud, 
     faces, weights = _choose(centroids, areas, rng)
 
     xyz = np.empty((SAMPLES, 3))
-    paint = _Paint()
+    paint = _Paint(SAMPLES)
     for mesh, span in spans(meshes):
         start, stop = np.searchsorted(faces, [span.start, span.stop])
         if start < stop:
@@ -34,6 +34,15 @@ def sample_surface(meshes: Sequence[Piece], notices: list[str]) -> tuple[Cloud, 
     rgb = paint.finish(notices)
     order = rng.permutation(SAMPLES)
     return Cloud(xyz[order], None if rgb is None else rgb[order]), centroids
+
+
+def face_colours(meshes: Sequence[Piece]) -> np.ndarray | None:
+    """Return the colour at the centre of each face, float32 (F, 3)."""
+    paint = _Paint(sum(map(len, meshes)))
+    for mesh, span in spans(meshes):
+        rows = np.arange(len(mesh))
+        paint.add(mesh, rows, np.full((len(mesh), 3), 1 / 3, dtype=np.float32), rows + span.start)
+    return paint.finish([])
 
 
 def _measure(meshes: Sequence[Piece]) -> tuple[np.ndarray, np.ndarray]:
@@ -90,8 +99,8 @@ def _blend(corners: np.ndarray, weights: np.ndarray) -> np.ndarray:
 class _Paint:
     """Colour as glTF defines it: factor times texture times vertex colour, in linear light."""
 
-    def __init__(self) -> None:
-        self.linear = np.ones((SAMPLES, 3), dtype=np.float32)
+    def __init__(self, count: int) -> None:
+        self.linear = np.ones((count, 3), dtype=np.float32)
         self.coloured = False
         # Lookups wait until the end, so that each image is decoded once and only one is held at a time.
         self.lookups: dict[Texture, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
 from plotllm.files.limits import MIN_POINTS, check_limits
-from plotllm.files.pieces import Piece, finite_rows
+from plotllm.files.pieces import Piece, concatenate, finite_rows
 from plotllm.files.sampling import sample_surface
 from plotllm.geometry.cloud import Cloud
 
@@ -38,6 +38,14 @@ class Part:
     slots: tuple[int, ...]
     mask: np.ndarray  # bool, over the shape's anchors
     cloud_mask: np.ndarray  # bool, over the shape's cloud
+
+
+def part_labels(masks: Sequence[np.ndarray], count: int) -> np.ndarray:
+    """Return each row's part, int32 (count,), or -1. Where parts overlap the smallest wins."""
+    labels = np.full(count, -1, dtype=np.int32)
+    for number in sorted(range(len(masks)), key=lambda each: (-np.count_nonzero(masks[each]), -each)):
+        labels[masks[number]] = number
+    return labels
 
 
 def point_shape(
@@ -83,7 +91,7 @@ def assemble(
         found.insert(0, sample_surface(meshes, notices))
     cloud = _join([cloud for cloud, _ in found])
     _check_spread(cloud.xyz)
-    anchors = _concatenate([anchors for _, anchors in found])
+    anchors = concatenate([anchors for _, anchors in found])
     inputs = frozenset([*side_files, *([Path(path).resolve()] if path else [])])
     return Shape(name, path, "mesh" if meshes else "points", up, cloud, anchors, (*meshes, *loose), inputs)
 
@@ -98,15 +106,11 @@ def _points_of(piece: Piece) -> tuple[Cloud, np.ndarray]:
 
 
 def _join(clouds: list[Cloud]) -> Cloud:
-    xyz = _concatenate([cloud.xyz for cloud in clouds])
+    xyz = concatenate([cloud.xyz for cloud in clouds])
     if all(cloud.rgb is None for cloud in clouds):
         return Cloud(xyz)
     colours = [np.ones(each.xyz.shape, np.float32) if each.rgb is None else each.rgb for each in clouds]
-    return Cloud(xyz, _concatenate(colours))
-
-
-def _concatenate(arrays: list[np.ndarray]) -> np.ndarray:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    return Cloud(xyz, concatenate(colours))
 
 
 def _check_faces(meshes: list[Piece]) -> None:

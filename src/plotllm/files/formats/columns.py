@@ -114,7 +114,7 @@ def _colour_score(triple: np.ndarray) -> int:
     scale = full_scale(triple)
     if not triple.any() or triple.min() < -0.05 * scale or triple.max() > max(scale, UNIT_CEILING):
         return 0
-    # An intensity, label or alpha beside the colour differs in range, in being whole, or in being constant.
+    # An intensity, label or alpha differs in range, or in being whole or constant.
     traits = [
         (full_scale(each), (each % 1 == 0).all(), np.ptp(each) == 0, each.max() < 64) for each in triple.T
     ]

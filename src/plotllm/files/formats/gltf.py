@@ -125,7 +125,7 @@ def _materials(source: Source, tree: Json, buffers: list[bytes]) -> list[Materia
         ]
         found = image(sources[0]) if sources else None
         sampler = tree["samplers"][texture["sampler"]] if "sampler" in texture else {}
-        return found and reference | {"index": found, "sampler": sampler}
+        return reference | {"index": found, "sampler": sampler} if found else None
 
     def inline(node: Json) -> Json:
         inlined = {

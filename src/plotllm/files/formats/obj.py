@@ -76,7 +76,7 @@ def _piece(group: dict[str, Any], materials: dict[str, Material | None]) -> Piec
     if "faces" not in group:
         return Piece(group["vertices"], vertex_rgb=rgb)
     material = materials.get(visual.material.name) if visual else None
-    attributes = uv_from_bottom(visual.uv) if material else {}
+    attributes = uv_from_bottom(visual.uv) if visual and material else {}
     if "vertex_normals" in group:
         attributes["NORMAL"] = group["vertex_normals"]
     # Scanners write a grey default material beside vertex colours, and white vertices beside a texture.

@@ -1,7 +1,7 @@
 """PCL's PCD, through pypcd4."""
 
 import io
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 from pypcd4 import Encoding, MetaData, PointCloud
@@ -27,7 +27,7 @@ def read(source: Source) -> list[Piece]:
             records = np.loadtxt(file, dtype=[(name, np.float64) for name in names], ndmin=1)
         else:
             stream = io.BytesIO(header.compose_header().encode() + file.read())
-            records = PointCloud.from_fileobj(stream).pc_data
+            records = PointCloud.from_fileobj(cast(io.BufferedReader, stream)).pc_data
     if len(records) < header.points:
         raise ShapeError(f"is truncated: it has {len(records):,} of its {header.points:,} points")
     return [named_points(fields(records))]

@@ -91,9 +91,8 @@ class _Package:
         self.mesh, self.material = cache(self._mesh), cache(self._material)
 
     def pieces(self) -> list[Piece]:
-        links = (
-            ElementTree.fromstring(self.archive.read(rels)) if (rels := self._member("_rels/.rels")) else []
-        )
+        index = self._member("_rels/.rels")
+        links = list(ElementTree.fromstring(self.archive.read(index))) if index else []
         roots = [link.attrib["Target"] for link in links if link.get("Type", "").endswith("/3dmodel")]
         build = (roots[0] if roots else "3D/3dmodel.model", _BUILD)
         check_limits(instances=self.count(build))

@@ -1,0 +1,1 @@
+"""Writing parts in the user's own coordinates."""

@@ -1,0 +1,1 @@
+"""Pictures of a shape and its parts, with no display or OpenGL."""

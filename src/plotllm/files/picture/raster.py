@@ -1,0 +1,83 @@
+"""Z-buffer kernels. Positions are in pixels: x to the right, y down and z away from the viewer.
+
+Each fills `depth` (H, W), which starts infinite, `normal` (H, W, 3), or `owner` (H, W), which starts at -1.
+"""
+
+import numpy as np
+
+from plotllm.geometry.jit import kernel
+
+
+@kernel
+def _pixels(low: float, high: float, count: int) -> range:
+    return range(max(int(np.ceil(low)), 0), min(int(np.floor(high)) + 1, count))
+
+
+@kernel
+def fill_triangles(vertices: np.ndarray, faces: np.ndarray, depth: np.ndarray, normal: np.ndarray) -> None:
+    height, width = depth.shape
+    for face in range(len(faces)):
+        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+        x, y, z = vertices[a, 0], vertices[a, 1], vertices[a, 2]
+        ux, uy, uz = vertices[b, 0] - x, vertices[b, 1] - y, vertices[b, 2] - z
+        vx, vy, vz = vertices[c, 0] - x, vertices[c, 1] - y, vertices[c, 2] - z
+        nx, ny, nz = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+        if not 1e-12 < abs(nz) < np.inf:
+            continue
+        towards = -np.sign(nz) / np.sqrt(nx * nx + ny * ny + nz * nz)
+        for row in _pixels(y + min(0, uy, vy), y + max(0, uy, vy), height):
+            # Where this row crosses the edges, so that long slivers cost only the pixels they cover.
+            left, right, dy = np.inf, -np.inf, row - y
+            for px, py, qx, qy in ((0.0, 0.0, ux, uy), (0.0, 0.0, vx, vy), (ux, uy, vx, vy)):
+                if py != qy and min(py, qy) <= dy <= max(py, qy):
+                    crossing = px + (qx - px) * (dy - py) / (qy - py)
+                    left, right = min(left, crossing), max(right, crossing)
+            if left > right:
+                continue
+            for column in _pixels(x + left - 1e-6, x + right + 1e-6, width):
+                here = z - (nx * (column - x) + ny * dy) / nz
+                if here < depth[row, column] - 1e-3:  # the margin keeps coplanar faces from flickering
+                    depth[row, column] = here
+                    normal[row, column, 0] = nx * towards
+                    normal[row, column, 1] = ny * towards
+                    normal[row, column, 2] = nz * towards
+
+
+@kernel
+def claim_surface(
+    points: np.ndarray, reach: float, depth: np.ndarray, normal: np.ndarray, owner: np.ndarray
+) -> None:
+    """Give each pixel of a drawn surface to the nearest sample, preferring those in its own plane."""
+    height, width = depth.shape
+    best = np.full(depth.shape, np.inf, dtype=np.float32)
+    for index in range(len(points)):
+        x, y, z = points[index, 0], points[index, 1], points[index, 2]
+        if z > depth[min(max(int(y + 0.5), 0), height - 1), min(max(int(x + 0.5), 0), width - 1)] + 3 * reach:
+            continue
+        radius = reach * (4 if index % 64 == 0 else 1)  # a few reach farther, for wires with few samples
+        for row in _pixels(y - radius, y + radius, height):
+            for column in _pixels(x - radius, x + radius, width):
+                dx, dy, dz = column - x, row - y, depth[row, column] - z
+                off = dx * normal[row, column, 0] + dy * normal[row, column, 1] + dz * normal[row, column, 2]
+                distance = dx * dx + dy * dy + dz * dz + 400 * off * off
+                if distance < best[row, column]:
+                    best[row, column], owner[row, column] = distance, index
+
+
+@kernel
+def fill_spheres(
+    points: np.ndarray, first: int, radius: float, depth: np.ndarray, normal: np.ndarray, owner: np.ndarray
+) -> None:
+    """Draw the points from `first` on. Small spheres face the viewer, as their shading would be noise."""
+    height, width = depth.shape
+    roundness = min(radius / 8, 0.8) / radius
+    for index in range(first, len(points)):
+        x, y, z = points[index, 0], points[index, 1], points[index, 2]
+        for row in _pixels(y - radius, y + radius, height):
+            for column in _pixels(x - radius, x + radius, width):
+                dx, dy = column - x, row - y
+                rise = radius * radius - dx * dx - dy * dy
+                if rise > 0 and z - radius < depth[row, column] and z - np.sqrt(rise) < depth[row, column]:
+                    depth[row, column], owner[row, column] = z - np.sqrt(rise), index
+                    normal[row, column, 0], normal[row, column, 1] = dx * roundness, dy * roundness
+                    normal[row, column, 2] = -np.sqrt(1 - (dx * dx + dy * dy) * roundness**2)
