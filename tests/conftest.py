@@ -1,3 +1,5 @@
+import functools
+import importlib.util
 from pathlib import Path
 
 import pytest
@@ -15,3 +17,34 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs the reference data in ../shared")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def make_checkpoint(shared):
+    """The reference's writer of miniature checkpoints in the released layout."""
+    spec = importlib.util.spec_from_file_location("make_checkpoint", shared / "reference/make_checkpoint.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    # The variants share most of their tensors, and making them is most of the work.
+    make_tensor = module.make_tensor
+    cached = functools.cache(lambda name, shape, salt, rows: make_tensor(name, list(shape), salt, rows))
+    module.make_tensor = lambda name, shape, salt="", rows=(): cached(name, tuple(shape), salt, tuple(rows))
+    return module
+
+
+@pytest.fixture(scope="session")
+def checkpoint(make_checkpoint, tmp_path_factory):
+    """checkpoint(variant, **options) is a folder that tests share, and must not change."""
+
+    @functools.cache
+    def write(variant, **options):
+        folder = tmp_path_factory.mktemp(variant)
+        make_checkpoint.write_checkpoint(variant, folder, **options)
+        return folder
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def cases(shared):
+    return shared / "reference/model_cases"

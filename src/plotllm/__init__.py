@@ -10,16 +10,40 @@ if TYPE_CHECKING:
     from plotllm.geometry.cloud import Cloud
     from plotllm.geometry.partition import partition
     from plotllm.geometry.regions import Regions
+    from plotllm.inference.chat import Chat
+    from plotllm.inference.model import Model, load
+    from plotllm.inference.object import Object
+    from plotllm.inference.results import Answer, Selection, Selections
 
 # Imported on first use, so that `plotllm --help` and the geometry need no torch.
 _HOMES = {
+    "Answer": "inference.results",
+    "Chat": "inference.chat",
     "Cloud": "geometry.cloud",
+    "Model": "inference.model",
+    "Object": "inference.object",
     "Regions": "geometry.regions",
+    "Selection": "inference.results",
+    "Selections": "inference.results",
+    "load": "inference.model",
     "partition": "geometry.partition",
     "read_cloud": "files",
 }
 
-__all__ = ["Cloud", "PlotLLMError", "Regions", "partition", "read_cloud"]
+__all__ = [
+    "Answer",
+    "Chat",
+    "Cloud",
+    "Model",
+    "Object",
+    "PlotLLMError",
+    "Regions",
+    "Selection",
+    "Selections",
+    "load",
+    "partition",
+    "read_cloud",
+]
 
 
 def __getattr__(name: str) -> Any:

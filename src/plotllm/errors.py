@@ -23,3 +23,11 @@ class SettingError(PlotLLMError, ValueError):
 
 class OutputError(PlotLLMError):
     """A result cannot be written where it was asked for."""
+
+
+class DataError(PlotLLMError):
+    """A dataset is incomplete, malformed, or does not belong with the model or features given."""
+
+
+class TrainingError(PlotLLMError):
+    """A training run cannot start, resume or go on."""

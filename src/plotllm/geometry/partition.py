@@ -25,7 +25,9 @@ def partition(centers: ArrayLike, features: ArrayLike, k: int = 16, recipe: str 
     centers = np.ascontiguousarray(centers, dtype=np.float32)
     features = np.ascontiguousarray(features, dtype=np.float32)
     if centers.shape[1:] != (3,) or features.ndim != 2 or len(features) != len(centers):
-        raise ShapeError(f"expected centers (P, 3) and features (P, D), got {centers.shape} and {features.shape}")
+        raise ShapeError(
+            f"expected centers (P, 3) and features (P, D), got {centers.shape} and {features.shape}"
+        )
     if len(centers) > MAX_PATCHES:
         raise ShapeError(f"{len(centers)} patches are more than the limit of {MAX_PATCHES}")
     if not (np.isfinite(centers).all() and np.isfinite(features).all()):

@@ -25,4 +25,6 @@ class Regions:
     def renumbered(self, new_slot: np.ndarray) -> "Regions":
         """Return the same regions with slot k called `new_slot[k]`."""
         old_slot = np.argsort(new_slot)
-        return Regions(new_slot[self.labels], self.stats[old_slot], self.adjacency[np.ix_(old_slot, old_slot)])
+        return Regions(
+            new_slot[self.labels], self.stats[old_slot], self.adjacency[np.ix_(old_slot, old_slot)]
+        )

@@ -38,7 +38,7 @@ class PointIndex:
 
 
 @kernel
-def squared_distance(columns: np.ndarray, i: int, x: float, y: float, z: float) -> np.float32:
+def squared_distance(columns: np.ndarray, i: int | np.uint64, x: float, y: float, z: float) -> np.float32:
     dx, dy, dz = columns[0, i] - x, columns[1, i] - y, columns[2, i] - z
     return (dx * dx + dy * dy) + dz * dz
 

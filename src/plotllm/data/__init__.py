@@ -1,0 +1,1 @@
+"""Datasets, stored features, and part questions built from labelled shapes."""

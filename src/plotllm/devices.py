@@ -1,0 +1,27 @@
+"""Choosing a device, and asking what it has free."""
+
+import psutil
+import torch
+
+from plotllm.errors import SettingError
+
+
+def pick_device(name: str | torch.device | None = None) -> torch.device:
+    """Return the named device, or the best one present: CUDA, then Apple's MPS, then the CPU."""
+    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    if name is None:
+        return torch.device(next(kind for kind, count in present.items() if count))
+    kind, _, index = str(name).lower().partition(":")
+    if not (index or "0").isdecimal() or int(index or 0) >= present.get(kind, 0):
+        choices = ", ".join(kind for kind, count in present.items() if count)
+        raise SettingError(f"device {str(name)!r} is not available here; choose from: {choices}")
+    return torch.device(str(name).lower())
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        held_for_reuse = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + held_for_reuse
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+    return psutil.virtual_memory().available

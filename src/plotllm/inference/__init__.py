@@ -1,0 +1,1 @@
+"""The public interface: load a model, open an object, ask about it."""

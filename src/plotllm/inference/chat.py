@@ -1,0 +1,52 @@
+"""A conversation about one object."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from plotllm.inference.decoding import Request
+from plotllm.inference.results import Answer
+from plotllm.inference.sampling import Decoding
+
+if TYPE_CHECKING:
+    from plotllm.inference.object import Object
+
+
+class Chat:
+    def __init__(self, whole: "Object", history: Sequence[tuple[str, str]] = ()) -> None:
+        self.object = whole
+        self.history = list(history)  # (question, answer text)
+        self.last: Answer | None = None
+
+    def ask(self, question: str, max_new_tokens: int = 128, **decoding: Any) -> Answer:
+        """Answer in the light of the earlier turns. Options are those of `Object.ask`."""
+        request = self._request(question, Decoding(max_new_tokens, **decoding))
+        return self._record(question, self.object.respondent.answers([request])[0])
+
+    def stream(self, question: str, max_new_tokens: int = 128, **decoding: Any) -> Iterator[str]:
+        """Yield the answer's text piece by piece; afterwards it is `last`.
+
+        Nothing is decoded ahead of the reader. A turn that is not read to its end is forgotten.
+        """
+        return self._pieces(question, self._request(question, Decoding(max_new_tokens, **decoding)))
+
+    def _request(self, question: str, decoding: Decoding) -> Request:
+        return self.object.respondent.request(
+            [*(text for turn in self.history for text in turn), question], decoding
+        )
+
+    def _pieces(self, question: str, request: Request) -> Iterator[str]:
+        respondent, ids, sent = self.object.respondent, [], 0
+        for _, token in respondent.tokens([request]):
+            ids.append(token)
+            # A character's bytes can span tokens, and until the last arrives it decodes as U+FFFD.
+            text = respondent.network.text.tokenizer.decode(ids).rstrip("\ufffd").rstrip()
+            if len(text) > sent:
+                yield text[sent:]
+                sent = len(text)
+        if rest := self._record(question, ids).text[sent:]:
+            yield rest
+
+    def _record(self, question: str, ids: list[int]) -> Answer:
+        self.last = self.object.read_answer(question, ids)
+        self.history.append((question, self.last.text))
+        return self.last

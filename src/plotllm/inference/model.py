@@ -1,0 +1,106 @@
+"""Loading a model, and opening objects with it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from plotllm.data import packs
+from plotllm.devices import pick_device
+from plotllm.errors import SettingError, ShapeError
+from plotllm.files import Shape, point_shape, read_shape
+from plotllm.geometry.cloud import up_axis
+from plotllm.inference.object import Object
+from plotllm.inference.respondent import Respondent
+from plotllm.model.checkpoints.loading import load_network
+from plotllm.model.checkpoints.native import save_network
+from plotllm.model.checkpoints.source import Source
+from plotllm.model.config import ModelConfig
+from plotllm.model.encoding import encode, patches_for
+from plotllm.model.network import Network
+
+
+def load(
+    model: str | os.PathLike[str] | None = None,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    quantize: str | None = None,
+    *,
+    group_patches: bool = False,
+) -> "Model":
+    """Load the bundled model, a folder or a hub id.
+
+    `device` defaults to the best one present, and `dtype` to the fastest that fits in its free
+    memory. `group_patches` is for the paper's grouping-only ablation, whose config does not record it.
+    """
+    if quantize is not None:
+        raise SettingError(f"quantize={quantize!r} is not supported; dtype='bfloat16' halves the memory")
+    chosen, source = pick_device(device), Source.find(model)
+    return Model(load_network(source, chosen, dtype, group_patches), source.name)
+
+
+class Model:
+    def __init__(self, network: Network, name: str) -> None:
+        self.network, self.name = network, name
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, device={self.device!r}, dtype={self.dtype!r})"
+
+    @property
+    def config(self) -> ModelConfig:
+        return self.network.config
+
+    @property
+    def device(self) -> str:
+        return str(self.network.device)
+
+    @property
+    def dtype(self) -> str:
+        return str(self.network.llm.dtype).removeprefix("torch.")
+
+    def open(self, source: Any, up: str | None = None, first_center: int | None = None) -> Object:
+        """Encode a path, an (N, 3 or 6) array or tensor, a trimesh object, a `Cloud` or a `.pack.npz`.
+
+        `up` overrides the axis that the format suggests. Slots do not depend on the order of the
+        points, unless `first_center` names the row where sampling starts, as in a released pack.
+        """
+        if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(packs.SUFFIX):
+            if first_center is not None or up_axis(up or "z") != "z":
+                raise SettingError(f"{source} is already encoded, so up and first_center cannot apply")
+            return self._open_pack(Path(source).expanduser())
+        shape = source if isinstance(source, Shape) else read_shape(source)
+        up = up_axis(shape.up if up is None else up)
+        try:
+            patches = patches_for(self.config.encoder, shape.cloud, up, _cloud_row(shape, first_center))
+            if len(patches.center_rows) < self.config.k:
+                raise ShapeError(f"too few distinct points for {self.config.k} regions")
+            encoding = encode(self.network.encoder, self.config, patches)
+        except ShapeError as error:
+            raise ShapeError(f"{shape.name}: {error}") from None
+        return Object(self.name, Respondent(self.network, encoding), shape, up, patches)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model in plotllm's own format, to a new or empty folder."""
+        save_network(self.network, Path(folder).expanduser())
+
+    def _open_pack(self, path: Path) -> Object:
+        encoding = packs.read_pack(path, self.config.k)
+        if (width := encoding.features.shape[1]) != self.config.encoder.width:
+            raise ShapeError(
+                f"{path} holds {width}-wide features of another encoder; those of {self.name} are "
+                f"{self.config.encoder.width} wide. Open the original cloud, or use the pack's own model"
+            )
+        shape = point_shape(encoding.centers, name=path.name, path=path)
+        return Object(self.name, Respondent(self.network, encoding), shape, "z", None)
+
+
+def _cloud_row(shape: Shape, row: int | None) -> int | None:
+    """Translate a row of the input into a row of the cloud, which leaves out points that are not finite."""
+    if row is None or shape.kind == "mesh" or len(shape.anchors) == len(shape.cloud.xyz):
+        return row
+    finite = np.isfinite(shape.anchors).all(axis=1)
+    if not (0 <= row < len(finite) and finite[row]):
+        raise SettingError(f"first_center must be the row of a finite point, not {row}")
+    return int(finite[:row].sum())

@@ -1,0 +1,78 @@
+"""An object's key/value cache: computed once, then shared by every question."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import Cache, DynamicLayer
+
+from plotllm.model.backbone import hidden_states
+from plotllm.model.encoding import Encoding, PointBatch
+from plotllm.model.network import Network
+from plotllm.model.sharing import Layout
+
+SPARE_TOKENS = 256
+
+
+class GrowingLayer(DynamicLayer):
+    """Appends into spare room, where its base class copies the whole cache for each token.
+
+    It starts without room, so it never writes into the tensors that it was given.
+    """
+
+    def __init__(self, keys: Tensor | None = None, values: Tensor | None = None) -> None:
+        super().__init__()
+        self.keys, self.values, self.is_initialized = keys, values, keys is not None
+        self._room: list[Tensor] = []
+
+    def update(
+        self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any
+    ) -> tuple[Tensor, Tensor]:
+        if self.keys is None or self.values is None:
+            self.keys, self.values, self.is_initialized = (
+                key_states.contiguous(),
+                value_states.contiguous(),
+                True,
+            )
+            return self.keys, self.values
+        start = self.keys.shape[2]
+        end = start + key_states.shape[2]
+        if not self._room or self._room[0].shape[2] < end:
+            old = self.keys, self.values
+            self._room = [each.new_empty(*each.shape[:2], end + SPARE_TOKENS, each.shape[3]) for each in old]
+            self._room[0][:, :, :start], self._room[1][:, :, :start] = old
+        self._room[0][:, :, start:end], self._room[1][:, :, start:end] = key_states, value_states
+        self.keys, self.values = self._room[0][:, :, :end], self._room[1][:, :, :end]
+        return self.keys, self.values
+
+
+@dataclass(frozen=True, eq=False)
+class Prefix:
+    """Never changed, so any number of threads may decode from it."""
+
+    layout: Layout
+    layers: list[tuple[Tensor, Tensor]]
+    pointer_keys: Tensor | None
+
+    @classmethod
+    @torch.no_grad()
+    def compute(cls, network: Network, encoding: Encoding) -> "Prefix":
+        points = PointBatch.of([encoding], network.device)
+        ids = torch.tensor([network.text.prefix(len(encoding.centers))], device=network.device)
+        layout = Layout.of(ids.shape[1], [[]], network.device)
+        cache: Any = Cache(layer_class_to_replicate=GrowingLayer)
+        hidden_states(network.llm, network.embed(ids, points), layout, cache)
+        return cls(
+            layout, [(layer.keys, layer.values) for layer in cache.layers], network.pointer_keys(points)
+        )
+
+    def __len__(self) -> int:
+        return self.layout.positions.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for layer in self.layers for tensor in layer)
+
+    def fork(self) -> Cache:
+        return Cache(layers=[GrowingLayer(*layer) for layer in self.layers])

@@ -1,0 +1,1 @@
+"""Models on disk: the released layout and our own."""

@@ -1,0 +1,64 @@
+"""Our own format: `plotllm.json`, `model.safetensors` and the tokenizer's file."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from safetensors.torch import save_file
+from torch import Tensor
+
+from plotllm.atomic import atomic_path
+from plotllm.errors import ModelError, OutputError
+from plotllm.model.checkpoints.weights import distinct_state
+from plotllm.model.config import ModelConfig
+from plotllm.model.network import Network
+from plotllm.records import read_json
+from plotllm.settings import Settings
+
+MANIFEST = "plotllm.json"
+FORMAT_VERSION = 1
+
+
+class Manifest(Settings):
+    format_version: Literal[1]
+    model: ModelConfig
+    language_model: dict[str, Any]
+    tokenizer: Literal["tokenizer.model", "tokenizer.json"]
+    added_tokens: dict[str, int]
+
+
+def read_manifest(folder: Path) -> Manifest:
+    values = read_json(folder / MANIFEST)
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ModelError(
+            f"{folder} has format version {version}; this plotllm reads up to {FORMAT_VERSION}. Upgrade it"
+        )
+    return Manifest.parse(values, folder / MANIFEST)
+
+
+def check_new_folder(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise OutputError(f"{folder} exists and is not an empty folder; a model is never overwritten")
+
+
+def save_network(network: Network, folder: Path, state: Mapping[str, Tensor] | None = None) -> None:
+    """Write `network`, or its description with the tensors of `state`, to a new or empty folder."""
+    check_new_folder(folder)
+    tokenizer = network.text.tokenizer
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "model": network.config.model_dump(),
+        "language_model": json.loads(network.llm.config.to_json_string()),
+        "tokenizer": tokenizer.vocabulary.file_name,
+        "added_tokens": tokenizer.added,
+    }
+    state = distinct_state(network) if state is None else state
+    with atomic_path(folder) as scratch:
+        scratch.mkdir()
+        (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+        (scratch / tokenizer.vocabulary.file_name).write_bytes(tokenizer.vocabulary.data)
+        save_file(
+            {name: each.detach().contiguous() for name, each in state.items()}, scratch / "model.safetensors"
+        )

@@ -1,0 +1,92 @@
+"""Reading tensors into a module. Nothing is ever left at a random value, and no code is run."""
+
+import pickle
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from plotllm.errors import ModelError
+from plotllm.progress import progress
+from plotllm.records import read_json
+
+
+def read_tensor_file(path: Path) -> dict[str, Any]:
+    """Map the file into memory; tensors are read when first used."""
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except pickle.UnpicklingError as error:
+        raise ModelError(
+            f"{path} is damaged or holds more than tensors; code in a pickle is never run"
+        ) from error
+    except (OSError, RuntimeError, ValueError, EOFError, SafetensorError) as error:
+        reason = str(error).split(". ")[0]
+        raise ModelError(f"cannot read weights from {path}, which may be incomplete: {reason}") from error
+    if not isinstance(stored, dict):
+        raise ModelError(f"{path} does not hold named tensors")
+    return stored
+
+
+def read_weights(folder: Path) -> dict[str, Any]:
+    """Read a folder's safetensors or pickled weights, in one file or in shards."""
+    for name in ("model.safetensors", "pytorch_model.bin"):
+        if (folder / name).exists():
+            return read_tensor_file(folder / name)
+        if (index := folder / f"{name}.index.json").exists():
+            try:
+                shards = sorted({Path(shard).name for shard in read_json(index)["weight_map"].values()})
+            except (KeyError, TypeError, AttributeError) as error:
+                raise ModelError(f"{index} has no usable weight_map") from error
+            return {key: value for shard in shards for key, value in read_tensor_file(folder / shard).items()}
+    raise ModelError(
+        f"{folder} has no weights: expected model.safetensors or pytorch_model.bin, or their shards"
+    )
+
+
+def distinct_state(module: nn.Module) -> dict[str, Tensor]:
+    """Return the state with each tied tensor once, under its first name."""
+    first = {
+        id(tensor): (name, tensor) for name, tensor in reversed(module.state_dict(keep_vars=True).items())
+    }
+    return dict(reversed(first.values()))
+
+
+def fill(
+    module: nn.Module,
+    stored: dict[str, Any],
+    source: object,
+    place: Callable[[str, Tensor], Tensor],
+    stored_name: Callable[[str], str] = str,
+) -> None:
+    """Give every tensor of `module` its value, moving it out of `stored` and through `place`."""
+    wanted = distinct_state(module)
+    _check({stored_name(name): tensor for name, tensor in wanted.items()}, stored, source)
+    values: dict[int, Tensor] = {}
+    with progress("Loading weights", len(wanted), show=len(wanted) > 400) as advance:
+        for name, empty in wanted.items():
+            value = place(name, stored.pop(stored_name(name)).reshape(empty.shape))
+            values[id(empty)] = nn.Parameter(value) if isinstance(empty, nn.Parameter) else value
+            advance(1)
+    everywhere = module.state_dict(keep_vars=True)
+    module.load_state_dict({name: values[id(empty)] for name, empty in everywhere.items()}, assign=True)
+
+
+def _check(wanted: Mapping[str, Tensor], stored: Mapping[str, Any], source: object) -> None:
+    faults = []
+    for name, empty in wanted.items():
+        found = stored.get(name)
+        if not isinstance(found, Tensor):
+            faults.append(f"{name} is missing")
+        elif (tuple(found.shape) or (1,)) != (tuple(empty.shape) or (1,)):
+            faults.append(f"{name} has shape {tuple(found.shape)}, expected {tuple(empty.shape)}")
+        elif found.is_floating_point() != empty.is_floating_point():
+            faults.append(f"{name} has type {found.dtype}")
+    if faults:
+        more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
+        raise ModelError(f"the weights of {source} do not fit its config: {'; '.join(faults[:5])}{more}")

@@ -1,0 +1,77 @@
+"""An object after the frozen encoder and the partition: all that the language model's side needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from plotllm.geometry.cloud import Cloud
+from plotllm.geometry.partition import partition
+from plotllm.geometry.patches import Patches, make_patches
+from plotllm.geometry.regions import Regions
+from plotllm.model.config import EncoderConfig, ModelConfig
+from plotllm.model.encoder import PointEncoder
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    features: np.ndarray  # (1 + P, D), CLS first
+    centers: np.ndarray  # float32 (P, 3)
+    regions: Regions
+    # Region k is labelled <part_{labels[k]}>. Only the permutation probe (Appendix H) sets this.
+    token_labels: np.ndarray | None = None
+
+
+class PointBatch(NamedTuple):
+    features: Tensor  # (B, 1 + P, D)
+    labels: Tensor  # (B, P)
+    stats: Tensor  # (B, K, 7)
+    adjacency: Tensor  # (B, K, K)
+    token_labels: Tensor  # (B, K)
+
+    @classmethod
+    def of(cls, encodings: Sequence[Encoding], device: torch.device) -> "PointBatch":
+        def row(encoding: Encoding) -> tuple[np.ndarray, ...]:
+            regions, tokens = encoding.regions, encoding.token_labels
+            tokens = np.arange(len(regions.stats)) if tokens is None else tokens
+            return encoding.features, regions.labels, regions.stats, regions.adjacency, tokens
+
+        columns = zip(*map(row, encodings), strict=True)
+        features, *rest = (torch.from_numpy(np.stack(column)).to(device) for column in columns)
+        return cls(features.float(), *rest)
+
+    def pool(self, values: Tensor) -> Tensor:
+        """Return each region's mean (B, K, ·) of per-patch `values` (B, P, ·)."""
+        slots = torch.arange(self.stats.shape[1], device=values.device)
+        members = (self.labels[:, None] == slots[:, None]).float()
+        return (members / members.sum(dim=2, keepdim=True)).to(values.dtype) @ values
+
+
+def patches_for(
+    config: EncoderConfig, cloud: Cloud, up: str = "z", first_center: int | None = None
+) -> Patches:
+    return make_patches(
+        cloud,
+        up=up,
+        first_center=first_center,
+        points=config.points,
+        patches=config.patches,
+        group_size=config.group_size,
+    )
+
+
+@torch.no_grad()
+def patch_features(encoder: PointEncoder, objects: Sequence[Patches]) -> np.ndarray:
+    """Return float32 (B, 1 + P, D) for objects with equally many patches."""
+    like = encoder.cls_token
+    groups = torch.from_numpy(np.stack([patches.groups() for patches in objects])).to(like)
+    centers = torch.from_numpy(np.stack([patches.centers for patches in objects])).to(like)
+    return encoder(groups, centers).float().cpu().numpy()
+
+
+def encode(encoder: PointEncoder, config: ModelConfig, patches: Patches) -> Encoding:
+    features, centers = patch_features(encoder, [patches])[0], patches.centers
+    return Encoding(features, centers, partition(centers, features[1:], config.k, config.partition))

@@ -1,0 +1,83 @@
+"""The one model class. PointLLM, every ablation and the bundled model are configurations of it."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from plotllm.errors import ModelError
+from plotllm.model.assembly import PointBlock
+from plotllm.model.backbone import check_backbone, hidden_states, vocabulary_logits
+from plotllm.model.config import ModelConfig
+from plotllm.model.encoder import PointEncoder
+from plotllm.model.encoding import PointBatch
+from plotllm.model.pointer import Pointer
+from plotllm.model.sharing import Packed
+from plotllm.model.text import Text
+from plotllm.model.tokenizer import Tokenizer
+
+
+class Network(nn.Module):
+    """Only `llm` takes a 16-bit dtype. The rest is small, and features decide the slots."""
+
+    part_ids: Tensor
+
+    def __init__(self, config: ModelConfig, llm: PreTrainedModel, tokenizer: Tokenizer) -> None:
+        super().__init__()
+        check_backbone(llm)
+        rows, width = llm.get_input_embeddings().get_parameter("weight").shape
+        if (needed := max(tokenizer.vocabulary.size - 1, *tokenizer.special.values()) + 1) > rows:
+            raise ModelError(f"the tokenizer has {needed} ids, but the language model only {rows}")
+        self.config, self.llm, self.text = config, llm, Text(tokenizer, config)
+        self.encoder = PointEncoder(config.encoder).requires_grad_(False)
+        self.block = PointBlock(config, width)
+        self.pointer = (
+            Pointer(config.encoder.width, width, config.pointer_width) if config.pointer_width else None
+        )
+        self.register_buffer("part_ids", torch.tensor(self.text.part_ids, dtype=torch.long), persistent=False)
+        self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return self.part_ids.device
+
+    @property
+    def context(self) -> int:
+        """The most tokens that a dialogue may have, prefix included."""
+        return self.llm.config.max_position_embeddings
+
+    def train(self, mode: bool = True) -> "Network":
+        super().train(mode)
+        self.encoder.eval()
+        return self
+
+    def point_block(self, points: PointBatch) -> Tensor:
+        table = self.llm.get_input_embeddings()
+        return self.block(
+            points, table(self.part_ids[points.token_labels]) if self.config.part_tokens else None
+        )
+
+    def embed(self, ids: Tensor, points: PointBatch) -> Tensor:
+        """Return (B, T, H), with the point block in place of its placeholders."""
+        text = self.llm.get_input_embeddings()(ids)
+        return text.masked_scatter(
+            (ids == self.text.patch_id)[..., None], self.point_block(points).to(text.dtype)
+        )
+
+    def pointer_keys(self, points: PointBatch) -> Tensor | None:
+        return None if self.pointer is None else self.pointer.keys(points)
+
+    def logits(self, hidden: Tensor, keys: Tensor | None) -> Tensor:
+        """Return float32 (n, V) for hidden states (n, H) and their objects' pointer keys."""
+        logits = vocabulary_logits(self.llm, hidden)
+        if self.pointer is None:
+            return logits
+        return logits.index_add(1, self.part_ids, self.pointer(hidden, keys).float())
+
+    def forward(self, packed: Packed, points: PointBatch) -> Tensor:
+        """Return the cross-entropy of each labelled token. Logits are computed nowhere else."""
+        hidden = hidden_states(self.llm, self.embed(packed.ids, points), packed.layout, None)
+        rows, columns = packed.labelled.nonzero(as_tuple=True)
+        keys = self.pointer_keys(points)
+        logits = self.logits(hidden[rows, columns - 1], None if keys is None else keys[rows])
+        return F.cross_entropy(logits, packed.targets, reduction="none")

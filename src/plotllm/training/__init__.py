@@ -1,0 +1,1 @@
+"""Encoder pretraining and the paper's two stages, driven by TOML recipes."""

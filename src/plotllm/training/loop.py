@@ -1,0 +1,101 @@
+"""The training loop that every kind of recipe shares."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Literal, Protocol
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from plotllm.errors import TrainingError
+from plotllm.ranks import Ranks
+from plotllm.settings import Settings
+from plotllm.training.checkpoints import Checkpoints
+from plotllm.training.optimiser import OptimiserSettings
+from plotllm.training.report import Report
+
+
+class LoopSettings(Settings):
+    optimiser: OptimiserSettings
+    seed: NonNegativeInt = 0
+    # bfloat16 computes in 16 bits where the hardware has them; what trains is kept in float32.
+    precision: Literal["float32", "bfloat16"] = "bfloat16"
+    validations: PositiveInt = 5  # spread evenly over the run
+    checkpoint_minutes: NonNegativeFloat = 10
+
+
+class Task(Protocol):
+    module: nn.Module
+    steps: int
+
+    def losses(self, step: int) -> Iterator[Tensor]:
+        """Yield this rank's shares of the step's loss. They depend on nothing but `step` and the weights."""
+
+    def validate(self) -> dict[str, float]: ...
+
+
+def fit(task: Task, settings: LoopSettings, folder: Path, ranks: Ranks) -> dict[str, float]:
+    """Train, going on from `folder`'s checkpoint if it has one. Return the last validation scores."""
+    optimisers = settings.optimiser.build(task.module)
+    checkpoints = Checkpoints(folder / "checkpoints", task.module, optimisers, ranks)
+    first = checkpoints.restore()
+    validate_at = {task.steps * i // settings.validations for i in range(1, settings.validations)}
+    saved = time.monotonic()
+    with closing(Report(folder, first, task.steps, ranks.leads)) as report:
+        for step in range(first, task.steps):
+            rate = settings.optimiser.rate_at(step, task.steps)
+            report.step(step + 1, _take_step(task, step, settings, optimisers, rate, ranks), rate)
+            if step + 1 in validate_at:
+                report.scores(step + 1, task.validate())
+            if any(ranks.gather(time.monotonic() - saved >= settings.checkpoint_minutes * 60)):
+                checkpoints.save(step + 1)
+                saved = time.monotonic()
+        scores = task.validate()
+        report.scores(task.steps, scores)
+    return scores
+
+
+def computes_in_bfloat16(settings: LoopSettings, device: torch.device) -> bool:
+    """Emulated bfloat16 is several times slower than float32, so it is used only where it is native."""
+    if settings.precision != "bfloat16":
+        return False
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def _take_step(
+    task: Task,
+    step: int,
+    settings: LoopSettings,
+    optimisers: list[torch.optim.Optimizer],
+    rate: float,
+    ranks: Ranks,
+) -> float:
+    torch.manual_seed(int(np.random.default_rng([settings.seed, step, ranks.rank]).integers(2**62)))
+    shares, total = task.losses(step), 0.0
+    while True:
+        with torch.autocast(ranks.device.type, torch.bfloat16, computes_in_bfloat16(settings, ranks.device)):
+            share = next(shares, None)
+        if share is None:
+            break
+        (share * ranks.size).backward()  # ranks average their gradients
+        total += share.item()
+    loss = sum(ranks.gather(total))
+    norm = float(nn.utils.clip_grad_norm_(task.module.parameters(), settings.optimiser.clip))
+    if not math.isfinite(loss + norm):
+        raise TrainingError(
+            f"step {step + 1} gave a loss of {loss} and a gradient norm of {norm}, so training stopped. "
+            "The last checkpoint is untouched; try a lower optimiser.rate or precision = 'float32'"
+        )
+    for optimiser in optimisers:
+        for group in optimiser.param_groups:
+            group["lr"] = rate
+        optimiser.step()
+        optimiser.zero_grad()
+    return loss
