@@ -46,14 +46,15 @@ class Texture:
                 Image.MAX_IMAGE_PIXELS = limit
 
     def lookup(self, uv: np.ndarray) -> np.ndarray:
-        """Return the sRGB (S, 3) of the texels at `uv` (S, 2), in 0..1 from the top left."""
+        """Return the sRGB and alpha (S, 4) of the texels at `uv` (S, 2), in 0..1 from the top left."""
         with self.opened() as image:
             if isinstance(self.content, bytes):
                 image.draft("RGB", _DRAFT_SIZE)
-            texels = np.asarray(_eight_bit(image, "RGB"))
+            texels = np.asarray(_eight_bit(image, "RGBA" if image.has_transparency_data else "RGB"))
         size = np.array(texels.shape[1::-1])
         column, row = np.minimum((uv * size).astype(np.intp), size - 1).T
-        return texels[row, column] / np.float32(255)
+        found = texels[row, column] / np.float32(255)
+        return np.pad(found, ((0, 0), (0, 4 - found.shape[1])), constant_values=1)
 
     def encoded(self) -> tuple[bytes, str]:
         """Return the image as glTF allows it, with its media type: untouched if PNG or JPEG."""
@@ -129,6 +130,12 @@ class Material:
     @property
     def texture(self) -> Texture | None:
         return (self._base("Texture") or {}).get("index")
+
+    @property
+    def cutoff(self) -> float:
+        """The texture alpha below which there is no surface, as around a leaf."""
+        cutoffs = {"MASK": self.gltf.get("alphaCutoff", 0.5), "BLEND": 0.01}
+        return cutoffs.get(self.gltf.get("alphaMode", "OPAQUE"), 0.0)
 
     @property
     def _placement(self) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from plotllm.errors import ShapeError
+
 if TYPE_CHECKING:
     from plotllm.files.materials import Material
 
@@ -67,6 +69,11 @@ def spans(pieces: Sequence[Piece]) -> Iterator[tuple[Piece, slice]]:
     for piece in pieces:
         yield piece, slice(start, start + len(piece))
         start += len(piece)
+
+
+def check_corners(corners: np.ndarray, vertices: int) -> None:
+    if not 0 <= corners.min() <= corners.max() < vertices:
+        raise ShapeError("is truncated or damaged: a face refers to a vertex that does not exist")
 
 
 def finite_rows(xyz: np.ndarray) -> np.ndarray:

@@ -61,7 +61,8 @@ def read_shape(source: Any) -> Shape:
     """Read a path, an (N, 3 or 6) array, tensor or list, a `Cloud`, or a trimesh mesh, scene or cloud."""
     if isinstance(source, str | os.PathLike):
         return _read_file(Path(source).expanduser())
-    if any(kind.__module__.startswith("trimesh.") for kind in type(source).__mro__):
+    # trimesh's own array types, such as that of `mesh.vertices`, are just arrays.
+    if any(kind.__module__ == "trimesh.parent" for kind in type(source).__mro__):
         return _read_trimesh(source)
     with _reporting("array", "cannot be read as points") as notices:
         piece = (
@@ -83,14 +84,12 @@ def _read_file(path: Path) -> Shape:
 
 
 def _read_trimesh(geometry: Any) -> Shape:
-    from plotllm.files.formats.objects import origin_of, pieces_of
+    from plotllm.files.formats.objects import files_of, pieces_of, suffix_of
 
     with _reporting("mesh", "cannot be read") as notices:
-        suffix, files = origin_of(geometry)
-        pieces = pieces_of(geometry, suffix)
-        return assemble(
-            pieces, name="mesh", path=None, up=_assumed_up(suffix), notices=notices, side_files=files
-        )
+        pieces = pieces_of(geometry)
+        up, files = _assumed_up(suffix_of(geometry)), files_of(geometry, pieces)
+        return assemble(pieces, name="mesh", path=None, up=up, notices=notices, side_files=files)
 
 
 def _assumed_up(suffix: str) -> str:

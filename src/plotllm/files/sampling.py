@@ -12,6 +12,7 @@ from plotllm.files.pieces import Piece, spans
 from plotllm.geometry.cloud import Cloud
 
 SAMPLES = 2**17
+_MIN_VISIBLE = SAMPLES // 16
 _BLOCK = 2**15  # faces measured at a time, so that the work stays in cache
 _GOLDEN = (5**0.5 - 1) / 2
 _SWEEP = np.array([1.0, _GOLDEN, np.pi / 10])  # a direction along which no grid has ties
@@ -32,7 +33,8 @@ def sample_surface(meshes: Sequence[Piece], notices: list[str]) -> tuple[Cloud, 
             xyz[start:stop] = _blend(mesh.positions(mesh.corners(rows)), share)
             paint.add(mesh, rows, share, np.arange(start, stop))
     rgb = paint.finish(notices)
-    order = rng.permutation(SAMPLES)
+    # A mesh that is cut away almost entirely is more likely a wrong alpha channel than an empty object.
+    order = rng.permutation(np.flatnonzero(paint.visible) if paint.visible.sum() >= _MIN_VISIBLE else SAMPLES)
     return Cloud(xyz[order], None if rgb is None else rgb[order]), centroids
 
 
@@ -102,6 +104,7 @@ class _Paint:
     def __init__(self, count: int) -> None:
         self.linear = np.ones((count, 3), dtype=np.float32)
         self.coloured = False
+        self.visible, self.cutoffs = np.ones(count, dtype=bool), np.zeros(count, dtype=np.float32)
         # Lookups wait until the end, so that each image is decoded once and only one is held at a time.
         self.lookups: dict[Texture, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
 
@@ -123,15 +126,19 @@ class _Paint:
                     at = np.column_stack([samples[chosen] * _GOLDEN, samples[chosen] * 2**0.5]) % 1
                 else:
                     at = material.place(_blend(uv[corners[chosen]], weights[chosen]))
+                self.cutoffs[samples[chosen]] = material.cutoff
                 self.lookups[material.texture].append((samples[chosen], at))
 
     def finish(self, notices: list[str]) -> np.ndarray | None:
         for texture, requests in self.lookups.items():
             samples, uv = map(np.concatenate, zip(*requests, strict=True))
             try:
-                self._multiply(samples, to_linear(texture.lookup(uv)))
+                texels = texture.lookup(uv)
             except (OSError, SyntaxError, ValueError):  # Pillow's ways of reporting a broken image
                 notices.append(f"texture {texture.name} is truncated or damaged, so it is left out")
+                continue
+            self._multiply(samples, to_linear(texels[:, :3]))
+            self.visible[samples] = texels[:, 3] >= self.cutoffs[samples]
         return to_srgb(np.nan_to_num(self.linear)).astype(np.float32) if self.coloured else None
 
     def _multiply(self, samples: np.ndarray, linear: np.ndarray) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
 from plotllm.files.limits import MIN_POINTS, check_limits
-from plotllm.files.pieces import Piece, concatenate, finite_rows
+from plotllm.files.pieces import Piece, check_corners, concatenate, finite_rows
 from plotllm.files.sampling import sample_surface
 from plotllm.geometry.cloud import Cloud
 
@@ -26,6 +26,7 @@ class Shape:
     up: str  # assumed from the format
     cloud: Cloud = field(repr=False)  # every finite point, or a dense sample of the surface
     anchors: np.ndarray = field(repr=False)  # float64 (N, 3): face centroids, then input points
+    samples: int = field(repr=False)  # how many of the cloud's first points were sampled from faces
     pieces: tuple[Piece, ...] = field(repr=False)  # the geometry behind the anchors, in their order
     inputs: frozenset[Path] = field(repr=False)  # the file and its side files, never to be overwritten
 
@@ -86,14 +87,18 @@ def assemble(
     check_limits(faces=sum(map(len, meshes)), points=sum(map(len, loose)))
 
     found = [_points_of(piece) for piece in loose]
+    for mesh in meshes:
+        check_corners(mesh.corners(), len(mesh.vertices))
     if meshes:
-        _check_faces(meshes)
         found.insert(0, sample_surface(meshes, notices))
     cloud = _join([cloud for cloud, _ in found])
     _check_spread(cloud.xyz)
     anchors = concatenate([anchors for _, anchors in found])
     inputs = frozenset([*side_files, *([Path(path).resolve()] if path else [])])
-    return Shape(name, path, "mesh" if meshes else "points", up, cloud, anchors, (*meshes, *loose), inputs)
+    samples = len(found[0][0].xyz) if meshes else 0
+    return Shape(
+        name, path, "mesh" if meshes else "points", up, cloud, anchors, samples, (*meshes, *loose), inputs
+    )
 
 
 def _points_of(piece: Piece) -> tuple[Cloud, np.ndarray]:
@@ -111,12 +116,6 @@ def _join(clouds: list[Cloud]) -> Cloud:
         return Cloud(xyz)
     colours = [np.ones(each.xyz.shape, np.float32) if each.rgb is None else each.rgb for each in clouds]
     return Cloud(xyz, concatenate(colours))
-
-
-def _check_faces(meshes: list[Piece]) -> None:
-    for mesh in meshes:
-        if mesh.faces is not None and not 0 <= mesh.faces.min() <= mesh.faces.max() < len(mesh.vertices):
-            raise ShapeError("has a face that refers to a vertex that does not exist")
 
 
 def _check_spread(xyz: np.ndarray) -> None:

@@ -31,6 +31,9 @@ def check_output(path: str | os.PathLike[str], shape: Shape | None = None) -> No
         existing = Path(os.path.realpath(target))
         if existing.is_dir():
             raise OutputError(f"cannot write {target}: it is a folder")
+        parent = next(folder for folder in existing.parents if folder.exists())
+        if not parent.is_dir():
+            raise OutputError(f"cannot write {target}: {parent} is not a folder")
         inputs = shape.inputs if shape and existing.exists() else ()
         if any(each.exists() and each.samefile(existing) for each in inputs):
             raise OutputError(f"cannot write {target}: that would overwrite an input; choose another name")

@@ -94,8 +94,8 @@ def _colour_start(probe: np.ndarray, notices: list[str], intensity_first: bool) 
         return 4
     if len(best) > 1:
         notices.append(
-            f"took columns {best[0] + 1} to {best[0] + 3} as colour, but {best[1] + 1} to {best[1] + 3} could "
-            "be too; name the columns (x y z r g b) or keep only those six"
+            f"took columns {best[0] + 1} to {best[0] + 3} as colour, but it could start at {best[1] + 1}; "
+            "name the columns (x y z r g b) or keep only those six"
         )
     return best[0]
 

@@ -16,7 +16,11 @@ from plotllm.files.pieces import Piece
 from plotllm.files.source import Source
 
 # Exporters leave dangling references and unknown elements that have no bearing on the surface.
-_HARMLESS = [collada.DaeUnsupportedError, collada.DaeBrokenRefError, collada.DaeIncompleteError]
+_HARMLESS = [
+    collada.common.DaeUnsupportedError,
+    collada.common.DaeBrokenRefError,
+    collada.common.DaeIncompleteError,
+]
 
 
 def read(source: Source) -> list[Piece]:

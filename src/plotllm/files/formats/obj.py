@@ -1,138 +1,142 @@
-"""Wavefront OBJ, through trimesh, with its MTL materials."""
+"""Wavefront OBJ, read with NumPy.
 
-import io
-import re
-from pathlib import Path
-from typing import Any
+trimesh misplaces relative indices, skips indented or tabbed lines, and reads one material file only.
+"""
+
+from dataclasses import replace
 
 import numpy as np
-from trimesh.exchange.obj import load_obj
-from trimesh.geometry import triangulate_quads
-from trimesh.util import decode_text
 
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
+from plotllm.files.formats.encoding import statements
+from plotllm.files.formats.mtl import read_materials
+from plotllm.files.formats.polygons import triangulate
 from plotllm.files.limits import check_limits
-from plotllm.files.materials import Material, Texture, texture_file, uv_from_bottom
-from plotllm.files.pieces import Piece
+from plotllm.files.materials import Material, uv_from_bottom
+from plotllm.files.pieces import Piece, check_corners
 from plotllm.files.source import Source
 
-# What may precede a texture's file name: "-s 2 2 1", "-clamp on", "-imfchan r".
-_MAP_OPTION = re.compile(r"-(\w+)((?: +(?:[-+]?[\d.]+|on|off|[rgbmlz])(?= ))+) +")
+_BLOCK = 2**14
+_TABLES = ("v", "vt", "vn")  # what the three numbers of a corner refer to
+
+
+class _Lines:
+    def __init__(self, lines: list[str]) -> None:
+        self.lines = np.array(lines, dtype=object)
+        self.starts = np.array(lines, dtype="U7")
+
+    def rows(self, keyword: str) -> np.ndarray:
+        return np.flatnonzero(np.strings.startswith(self.starts, f"{keyword} "))
+
+    def arguments(self, keyword: str) -> list[str]:
+        return [line[len(keyword) :].strip() for line in self.lines[self.rows(keyword)]]
+
+    def table(self, keyword: str, *widths: int) -> np.ndarray:
+        """Return the keyword's numbers, with the first of `widths` that every line has."""
+        lines = self.lines[self.rows(keyword)].tolist()
+        for width in widths:
+            try:
+                return np.loadtxt(lines, usecols=range(1, width + 1), ndmin=2).reshape(-1, width)
+            except ValueError:
+                continue
+        raise ShapeError(f"is truncated or damaged: a '{keyword}' line does not hold {widths[-1]} numbers")
 
 
 def read(source: Source) -> list[Piece]:
-    text = _absolute_indices(_tidy(source.path))
-    check_limits(points=text.count("\nv "), faces=text.count("\nf "))
-    if "\nv " not in text:
+    lines = _Lines(statements(source.path.read_bytes()))
+    face_rows = lines.rows("f")
+    check_limits(faces=len(face_rows))
+    table = lines.table("v", 6, 3)
+    if not len(table):
         raise ShapeError("has no vertices: it is empty or not an OBJ file")
-    if re.search(r"\n(v|f)( +\S+){0,2} *$", text[-200:].rstrip()):
-        raise ShapeError("is truncated: its last line is incomplete")
-    library = _materials(source, re.findall(r"\nmtllib +(.+)", text))
+    points = Piece(table[:, :3], vertex_rgb=unit_colour(table[:, 3:]))
+    if not len(face_rows):
+        return [points]
 
-    # trimesh gets bare, numbered materials: it reads one library only, and hides a missing texture.
-    numbers: dict[str, int] = {}
-    text = re.sub(
-        r"\nusemtl\b(.*)", lambda use: f"\nusemtl {numbers.setdefault(use[1].strip(), len(numbers))}", text
-    )
-    stubs = "\n".join(f"newmtl {number}" for number in numbers.values())
-    materials = {str(number): library.get(name) for name, number in numbers.items()}
-    stream = io.StringIO(f"mtllib stubs{text}", newline="")
-    del text
-    loaded = load_obj(stream, resolver={"stubs": stubs})
-    groups = loaded["geometry"].values() if "geometry" in loaded else [loaded]
-    return [_piece(group, materials) for group in groups]
+    sizes, corners = _corners(lines, face_rows)
+    if sizes[-1] < 3:
+        raise ShapeError("is truncated: its last face is incomplete")
+    uv = lines.table("vt", 2, 1)
+    attributes = [uv_from_bottom(np.pad(uv, ((0, 0), (0, 1)))), {"NORMAL": lines.table("vn", 3)}]
+    library = read_materials(source, lines.arguments("mtllib"))
+    names = ["", *lines.arguments("usemtl")]
+    numbers = {name: number for number, name in enumerate(names)}
+    material = np.array([numbers[name] for name in names])[np.searchsorted(lines.rows("usemtl"), face_rows)]
+    del lines
 
-
-def _tidy(path: Path) -> str:
-    """Return the text with every statement at the start of a line and followed by a space."""
-    text = "\n" + decode_text(path.read_bytes()).removeprefix("\ufeff").replace("\t", " ")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\\\n", " ")
-    return re.sub(r"\n +", "\n", re.sub(r" #(?: .*)?(?=\n)", "", text + "\n"))
-
-
-def _absolute_indices(text: str) -> str:
-    """A negative index counts back from its own line, but trimesh would count from the end of the file."""
-    if not re.search(r"\nf +-", text):
-        return text
-    seen = {"v": 0, "vt": 0, "vn": 0}
-
-    def absolute(corner: str) -> str:
-        pairs = zip(corner.split("/"), seen.values(), strict=False)
-        return "/".join(str(count + 1 + int(index)) if "-" in index else index for index, count in pairs)
-
-    lines = text.split("\n")
-    for row, line in enumerate(lines):
-        keyword, _, rest = line.partition(" ")
-        if keyword in seen:
-            seen[keyword] += 1
-        elif keyword == "f":
-            lines[row] = "f " + " ".join(map(absolute, rest.split()))
-    return "\n".join(lines)
+    pieces, starts = [], np.cumsum(sizes) - sizes
+    widths = np.add.reduceat((corners >= 0).ravel(), 3 * starts, dtype=np.int32)  # numbers on each line
+    for polygons in _groups(material):
+        places, polygon = triangulate(sizes[polygons], starts[polygons])
+        if np.ptp(widths[polygons]):  # where an OBJ's lines differ, trimesh keeps a polygon in one run
+            places = places[np.argsort(polygon, kind="stable")]
+        name = names[material[polygons[0]]]
+        if len(places):
+            pieces.append(_painted(_mesh(points, attributes, corners[places.ravel()]), library.get(name)))
+    return pieces
 
 
-def _piece(group: dict[str, Any], materials: dict[str, Material | None]) -> Piece:
-    visual, rgb = group.get("visual"), unit_colour(group.get("vertex_colors"))
-    if "faces" not in group:
-        return Piece(group["vertices"], vertex_rgb=rgb)
-    material = materials.get(visual.material.name) if visual else None
-    attributes = uv_from_bottom(visual.uv) if visual and material else {}
-    if "vertex_normals" in group:
-        attributes["NORMAL"] = group["vertex_normals"]
-    # Scanners write a grey default material beside vertex colours, and white vertices beside a texture.
-    if material and material.texture and "TEXCOORD_0" in attributes:
-        rgb = None
-    elif rgb is not None:
-        material = None
-    faces = triangulate_quads(group["faces"]).reshape(-1, 3)
-    return Piece(group["vertices"], faces, rgb, attributes=attributes, materials=[material])
+def _corners(lines: _Lines, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each face's size, and every corner's vertex, texture and normal number (C, 3), or -1."""
+    blocks = [
+        _block(lines.lines[rows[start : start + _BLOCK]].tolist()) for start in range(0, len(rows), _BLOCK)
+    ]
+    sizes, corners = map(np.concatenate, zip(*blocks, strict=True))
+    for column, keyword in zip(corners.T, _TABLES, strict=True):
+        relative = np.flatnonzero(column < 0)
+        if len(relative):  # these count back from their own line
+            column[relative] += np.searchsorted(lines.rows(keyword), np.repeat(rows, sizes)[relative]) + 1
+    return sizes, corners - 1
 
 
-def _materials(source: Source, statements: list[str]) -> dict[str, Material | None]:
-    materials: dict[str, Material | None] = {}
-    for statement in dict.fromkeys(map(str.strip, statements)):
-        # One name with spaces in it, or several names.
-        for name in re.split(r"(?i)(?<=\.mtl) +", statement):
-            if path := source.find(name):
-                materials |= _library(source, path)
-            else:
-                source.notices.append(f"material file {name} is missing from the model's folder")
-    return materials
+def _block(faces: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Read corners written "7", "7/8", "7//9" or "7/8/9" as three numbers, with 0 for those left out."""
+    text = "\n".join(faces).replace("f ", "").replace("//", "/0/")
+    try:
+        numbers = np.loadtxt(text.replace("/", " ").split("\n"), dtype=np.int32, ndmin=2)
+        sizes = np.full(len(faces), len(faces[0].split()) - 1)
+        numbers = numbers.reshape(sizes.sum(), -1)
+        if text.count("/") == numbers.size - len(numbers):
+            return sizes, np.pad(numbers, ((0, 0), (0, 3 - numbers.shape[1])))
+    except ValueError:
+        pass  # the faces differ in size or form
+    words = [line.partition("#")[0].split() for line in text.split("\n")]
+    padded = [word.rstrip("/") + "/0/0" for face in words for word in face]
+    numbers = np.loadtxt(padded, dtype=np.int32, delimiter="/", usecols=(0, 1, 2), ndmin=2)
+    return np.array([len(face) for face in words]), numbers
 
 
-def _library(source: Source, path: Path) -> dict[str, Material | None]:
-    materials = {}
-    textures: dict[str, Texture | None] = {}
-    for block in re.split(r"(?i)\nnewmtl\b", _tidy(path))[1:]:
-        name, *lines = block.split("\n")
-        settings = {key.lower(): rest.strip() for key, _, rest in (line.partition(" ") for line in lines)}
-        image = re.sub(f"^(?:{_MAP_OPTION.pattern})*", "", settings.get("map_kd", ""))
-        if image and image not in textures:
-            textures[image] = texture_file(source, image, path.parent)
-        material = Material.plain(name.strip(), _diffuse(settings), textures.get(image))
-        if material and material.texture:
-            material.gltf["pbrMetallicRoughness"]["baseColorTexture"] |= _placement(settings["map_kd"])
-        materials[name.strip()] = material
-    return materials
+def _groups(material: np.ndarray) -> list[np.ndarray]:
+    """Return each material's polygons. Like trimesh, start with the material that appears last."""
+    order = np.argsort(material, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(material[order])) + 1)
+    return sorted(groups, key=lambda polygons: -polygons[0])
 
 
-def _numbers(text: str) -> list[float]:
-    return [float(word) for word in re.findall(r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?", text.replace(",", "."))]
+def _mesh(points: Piece, tables: list[dict[str, np.ndarray]], corners: np.ndarray) -> Piece:
+    """Make a vertex for each distinct combination of position, texture coordinates and normal."""
+    check_corners(corners[:, 0], len(points))
+    faces = np.zeros(len(corners), dtype=np.int64)
+    for number, column in enumerate(corners.T):
+        if number == 0 or (np.ptp(column) and not np.array_equal(column, corners[:, 0])):
+            faces = np.unique(faces * (int(column.max()) + 2) + column, return_inverse=True)[1]
+    distinct = np.empty((faces.max() + 1, 3), dtype=corners.dtype)
+    distinct[faces] = corners
+    vertex, *others = distinct.T
+    attributes = {
+        name: values[rows].astype(np.float32)
+        for table, rows in zip(tables, others, strict=True)
+        for name, values in table.items()
+        # A corner without texture coordinates takes the last; without a normal, the mesh goes without any.
+        if 0 <= rows.max() < len(values) and (name != "NORMAL" or rows.min() >= 0)
+    }
+    rgb = None if points.vertex_rgb is None else points.vertex_rgb[vertex]
+    return Piece(points.vertices[vertex], faces.reshape(-1, 3), rgb, attributes=attributes)
 
 
-def _diffuse(settings: dict[str, str]) -> list[float] | None:
-    """Return sRGB and opacity. A single number is a grey."""
-    values = _numbers(settings.get("kd", ""))
-    if not values:
-        return None
-    opacity = (_numbers(settings.get("d", "")) or [1.0])[0]
-    return [*np.resize(values, 3), min(max(opacity, 0.0), 1.0)]
-
-
-def _placement(statement: str) -> dict[str, Any]:
-    """Return a map's scale and offset as glTF's texture transform, whose v runs the other way."""
-    options = {key: _numbers(values) for key, values in _MAP_OPTION.findall(statement)}
-    if not options.keys() & {"s", "o"}:
-        return {}
-    scale, (right, up) = [*options.get("s", []), 1.0, 1.0][:2], [*options.get("o", []), 0.0, 0.0][:2]
-    return {"extensions": {"KHR_texture_transform": {"scale": scale, "offset": [right, 1 - scale[1] - up]}}}
+def _painted(mesh: Piece, material: Material | None) -> Piece:
+    """A texture wins over vertex colours, and those over a plain material: exporters write placeholders."""
+    if mesh.vertex_rgb is None or (material and material.texture and "TEXCOORD_0" in mesh.attributes):
+        return replace(mesh, vertex_rgb=None, materials=[material])
+    return mesh

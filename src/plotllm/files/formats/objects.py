@@ -14,27 +14,37 @@ from plotllm.files.colour import to_linear, to_srgb, unit_colour
 from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, Texture, uv_from_bottom
 from plotllm.files.pieces import Piece
+from plotllm.files.source import Source
 
 _SURFACE_KEYS = ("baseColorTexture", "metallicRoughnessTexture", "metallicFactor", "roughnessFactor")
 _MATERIAL_KEYS = ("name", "normalTexture", "occlusionTexture", "emissiveTexture", "emissiveFactor")
 _ALPHA_KEYS = ("alphaMode", "alphaCutoff", "doubleSided")
 
 
-def origin_of(geometry: Any) -> tuple[str, list[Path]]:
-    """Return the suffix of the file that trimesh loaded this from, if any, and the file itself."""
-    source = getattr(geometry, "source", None)
-    path = getattr(source, "file_path", None)
-    return f".{getattr(source, 'file_type', '')}", [Path(path).resolve()] if path else []
+def suffix_of(geometry: Any) -> str:
+    """Return the suffix of the file that trimesh loaded this from; without a file, one that nothing has."""
+    return f".{geometry.source.file_type}"
 
 
-def pieces_of(geometry: Any, suffix: str) -> list[Piece]:
-    # trimesh keeps a DAE's sRGB colours in the field that otherwise holds glTF's linear ones.
-    convert = _Materials(linear_factors=suffix != ".dae")
+def files_of(geometry: Any, pieces: list[Piece]) -> set[Path]:
+    """Return the file that trimesh loaded this from, and the textures whose names it kept."""
+    if geometry.source.file_path is None:
+        return set()
+    source = Source(Path(geometry.source.file_path))
+    for texture in {material.texture for piece in pieces for material in piece.materials if material}:
+        if texture:
+            source.find(texture.name)
+    return {source.path.resolve(), *source.side_files}
+
+
+def pieces_of(geometry: Any) -> list[Piece]:
     usable = (trimesh.Trimesh, trimesh.PointCloud)
-    if isinstance(geometry, usable):
-        return [_piece(geometry, convert)]
-    if not isinstance(geometry, trimesh.Scene):
+    if not isinstance(geometry, (*usable, trimesh.Scene)):
         raise ShapeError(f"expected a Trimesh, Scene or PointCloud, not a {type(geometry).__name__}")
+    # trimesh keeps a DAE's sRGB colours in the field that otherwise holds glTF's linear ones.
+    convert = _Materials(linear_factors=suffix_of(geometry) != ".dae")
+    if not isinstance(geometry, trimesh.Scene):
+        return [_piece(geometry, convert)]
     pieces = {
         name: _piece(each, convert) for name, each in geometry.geometry.items() if isinstance(each, usable)
     }
@@ -70,11 +80,9 @@ def _piece(geometry: Any, convert: "_Materials") -> Piece:
         return Piece(vertices, vertex_rgb=unit_colour(geometry.colors))
     mesh = Piece(vertices, np.array(geometry.faces))
     if visual.kind != "texture":
-        # Given both kinds of colour, trimesh shows the vertices' and keeps the faces' as an attribute.
-        by_face = visual.face_colors if visual.kind == "face" else geometry.face_attributes.get("color")
+        by_face = visual.face_colors if visual.kind == "face" else None
         by_vertex = visual.vertex_colors if visual.kind == "vertex" else None
-        face_rgb = unit_colour(by_face) if np.shape(by_face)[:1] == (len(mesh),) else None
-        return replace(mesh, vertex_rgb=unit_colour(by_vertex), face_rgb=face_rgb)
+        return replace(mesh, vertex_rgb=unit_colour(by_vertex), face_rgb=unit_colour(by_face))
     several = isinstance(visual.material, MultiMaterial)
     stored = visual.vertex_attributes.get("color")
     rgb, linear = vertex_colours(None if stored is None else np.asarray(stored))

@@ -43,9 +43,8 @@ def _faces(rows: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
     sizes = numbers[starts].astype(np.int64)
     if (widths <= sizes).any():
         raise ShapeError("is truncated or damaged: a face has fewer corners than it states")
-    places, polygon = triangulate(sizes)
-    shift = starts + 1 - (np.cumsum(sizes) - sizes)
-    faces = numbers[places + shift[polygon, None]].astype(np.int64)
+    places, polygon = triangulate(sizes, starts + 1)
+    faces = numbers[places].astype(np.int64)
 
     painted = widths - sizes > 3
     colours = unit_colour(numbers[(starts + 1 + sizes)[painted, None] + np.arange(3)])

@@ -9,7 +9,7 @@ from plotllm.files.formats.columns import named_colour, named_points
 from plotllm.files.formats.ply_elements import Element, read_elements
 from plotllm.files.formats.polygons import triangulate
 from plotllm.files.materials import Material, texture_file, uv_from_bottom
-from plotllm.files.pieces import Piece
+from plotllm.files.pieces import Piece, check_corners
 from plotllm.files.source import Source
 
 _UV_NAMES = (("texture_u", "texture_v"), ("u", "v"), ("s", "t"))
@@ -32,6 +32,7 @@ def read(source: Source) -> list[Piece]:
     places, polygon = triangulate(face.sizes[corner_list])
     rgb = named_colour(face.values)
     faces = face.values[corner_list][places].astype(np.int64)
+    check_corners(faces, len(points))
     mesh = replace(points, faces=faces, face_rgb=None if rgb is None else rgb[polygon])
 
     names = [comment[11:].strip() for comment in comments if comment.lower().startswith("texturefile")]
@@ -43,7 +44,7 @@ def read(source: Source) -> list[Piece]:
     # Each corner has its own coordinates, so it becomes a vertex. The texture replaces other colours.
     return [
         Piece(
-            mesh.positions(faces.ravel()),
+            points.positions(faces.ravel()),
             np.arange(faces.size).reshape(-1, 3),
             attributes=uv_from_bottom(uv.reshape(-1, 2)),
             materials=[*materials, None],

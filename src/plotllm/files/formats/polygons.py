@@ -5,9 +5,9 @@ import numpy as np
 from plotllm.files.limits import check_limits
 
 
-def triangulate(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the triangles of polygons with `sizes` corners, as places (F, 3) in their joined corner
-    lists, and each triangle's polygon (F,).
+def triangulate(sizes: np.ndarray, starts: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the triangles of polygons with `sizes` corners, as places (F, 3) in a list of corners, and
+    each triangle's polygon (F,). Polygons lie end to end in that list, unless `starts` says where.
 
     The order is trimesh's, so that masks line up with its faces: triangles, the first halves of quads,
     their second halves, then fans.
@@ -17,7 +17,7 @@ def triangulate(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     triangles, quads, larger = (np.flatnonzero(kind) for kind in (sizes == 3, sizes == 4, sizes > 4))
     fans = np.repeat(larger, sizes[larger] - 2)
     turn = np.arange(len(fans)) - np.searchsorted(fans, fans)
-    starts = (np.cumsum(sizes) - sizes)[:, None]
+    starts = (np.cumsum(sizes) - sizes if starts is None else starts)[:, None]
     places = [
         starts[triangles] + [0, 1, 2],
         starts[quads] + [0, 1, 2],

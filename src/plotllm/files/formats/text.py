@@ -7,17 +7,20 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TextIO
 
-import charset_normalizer
 import numpy as np
 
 from plotllm.errors import ShapeError
 from plotllm.files.formats.columns import colour_names, named_points, position_names, unnamed_points
+from plotllm.files.formats.encoding import encoding_of
 from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
 from plotllm.files.source import Source
 
 _SEPARATORS = (";", "\t", "|", ",", None)  # None is any run of white space
-_MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-nan(ind)", "1.#qnan", "-1.#ind"}
+_SHEET_ERROR = r"#(?:N/A|[A-Z/0]+[!?])"
+_MISSING = re.compile(rf"|n/?a|null|none|-?nan(?:\(ind\))?|-?1\.#\w+|{_SHEET_ERROR}", re.IGNORECASE)
+_COMMENT = re.compile(rf'(?:^"?\s*|(?<=\d)\s+|\s(?=# ))(?:(?!{_SHEET_ERROR})#|//|%|```).*')
+_DIGITS = re.compile(r"[-+−]?[\d.,]+(?:e[-+]?\d+)?|-?inf", re.IGNORECASE)
 _SNIFF_LINES, _BLOCK_CHARACTERS = 1000, 2**20
 
 
@@ -34,23 +37,23 @@ class _Layout:
 
 def read(source: Source) -> list[Piece]:
     with source.path.open("rb") as raw:
-        match = charset_normalizer.from_bytes(
-            raw.read(2**16), cp_isolation=["utf_8", "utf_16", "cp1252"]
-        ).best()
-    if match is None:
-        raise ShapeError("is not text; expected one point per line, starting with x, y and z")
-    with source.path.open(encoding=match.encoding, errors="replace") as file:
+        encoding = encoding_of(raw.read(2**16))
+    with source.path.open(encoding=encoding, errors="replace") as file:
         head = [line.removeprefix("\ufeff") for line in islice(file, _SNIFF_LINES)]
         layout = _sniff(head)
         table = _read_rows(file, head, layout)
     if layout.names:
+        channels = [name for name in layout.header or [] if name.lower() in ("red", "green", "blue")]
+        empty = np.isnan(table[:_SNIFF_LINES, 3:]).all(axis=0)
+        if (channels and not empty.size) or 0 < empty.sum() < 3:
+            source.notices.append("its colour is incomplete: a red, green or blue column is missing or empty")
         return [named_points(dict(zip(layout.names, table.T, strict=True)))]
     return [unnamed_points(table, source.notices, intensity_first=source.path.suffix.lower() == ".pts")]
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
     """Split a line, without its comment. A row with nothing in it has no cells."""
-    line = re.sub(r"(^[\s\"]*|\s)(#(?!N/A)|//|%).*", "", line.rstrip("\n"))
+    line = _COMMENT.sub("", line.rstrip("\n"))
     if separator is None:
         return line.replace('"', "").split()
     cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
@@ -59,7 +62,7 @@ def _cells(line: str, separator: str | None) -> list[str]:
 
 def _number(cell: str, decimal_comma: bool = True) -> float | None:
     try:
-        return float((cell.replace(",", ".") if decimal_comma else cell).replace("−", "-"))
+        return float((re.sub(r",(?=\d)", ".", cell) if decimal_comma else cell).replace("−", "-"))
     except ValueError:
         return None
 
@@ -83,10 +86,10 @@ def _sniff(lines: list[str]) -> _Layout:
     def is_point(row: list[str]) -> bool:
         """Broken points count too: they must be reported, not skipped as a title."""
         cells = [row[column] for column in numeric if column < len(row)]
-        numbers = sum(
-            bool(re.fullmatch(r"[-+−]?[\d.,]+(e[-+]?\d+)?|-?nan|-?inf|n/?a", cell, re.I)) for cell in cells
-        )
-        return numbers >= 2 and (len(row) == width or numbers == len(row) >= 3)
+        numbers = sum(bool(_DIGITS.fullmatch(cell) or (cell and _MISSING.fullmatch(cell))) for cell in cells)
+        if len(row) != width:
+            return numbers == len(row) >= 3
+        return numbers >= 2 and not (cells[0].isalpha() and not _MISSING.fullmatch(cells[0]))
 
     start = next((number for number, row in enumerate(rows) if is_point(row)), 0)
     if rows[start] == [str(column) for column in range(width)]:  # the header of an unnamed pandas table
@@ -146,7 +149,9 @@ def _regular_block(lines: list[str], layout: _Layout) -> np.ndarray | None:
     # A field for every cell, so that NumPy refuses rows of another width.
     kinds = [(str(column), "f8" if column in wanted else "U1") for column in range(layout.width)]
     try:
-        records = np.loadtxt(lines, dtype=kinds, delimiter=layout.separator, quotechar='"', ndmin=1)
+        records = np.loadtxt(
+            lines, dtype=kinds, delimiter=layout.separator, quotechar='"', comments=None, ndmin=1
+        )
     except ValueError:
         return None
     return np.column_stack([records[str(column)] for column in layout.columns])
@@ -172,7 +177,7 @@ def _irregular_block(lines: list[str], first: int, layout: _Layout, counts: list
 
 
 def _value(cell: str, line: int, layout: _Layout) -> float:
-    value = np.nan if cell.lower() in _MISSING else _number(cell, layout.decimal_comma)
+    value = np.nan if _MISSING.fullmatch(cell) else _number(cell, layout.decimal_comma)
     if value is None:
         raise ShapeError(
             f"line {line} has {cell[:40]!r} where a number belongs; write plain numbers, with one kind of "

@@ -1,0 +1,172 @@
+import subprocess
+import sys
+
+import laspy
+import numpy as np
+import pytest
+import trimesh
+from files.made import points, write
+from hypothesis import given
+from hypothesis import strategies as st
+from pypcd4 import Encoding, PointCloud
+
+from plotllm.errors import ShapeError
+from plotllm.files import point_shape, read_cloud, read_shape
+from plotllm.geometry.cloud import Cloud
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+XYZ, RGB = points()
+NORMALS = XYZ / np.linalg.norm(XYZ, axis=1, keepdims=True)
+MAP = XYZ + np.array([665_000, 5_648_000, 200])
+
+
+def check(source, xyz=XYZ, rgb=RGB):
+    cloud = read_cloud(source)
+    assert cloud.xyz.dtype == np.float64
+    assert np.allclose(cloud.xyz, xyz, rtol=0, atol=1e-6)
+    assert cloud.rgb is None if rgb is None else np.allclose(cloud.rgb * 255, rgb, atol=1e-2)
+
+
+def rows(*blocks, separator=" "):
+    return [separator.join(f"{value:.12g}" for value in row) for row in np.column_stack(blocks)]
+
+
+@pytest.mark.parametrize("white", [1, 255, 65535])
+def test_colour_ranges(white):
+    check(np.hstack([XYZ, RGB / 255 * white]))
+
+
+@pytest.mark.parametrize("extra", [NORMALS, np.abs(NORMALS), 0 * XYZ])
+def test_normals_and_zeros_are_not_colour(extra):
+    check(np.hstack([XYZ, extra]), rgb=None)
+
+
+def test_pure_colours_are_not_normals():
+    primaries = np.eye(3)[np.arange(len(XYZ)) % 3]
+    check(np.hstack([XYZ, primaries]), rgb=primaries * 255)
+
+
+def test_python_objects():
+    import torch
+
+    check(np.hstack([XYZ, RGB]).tolist())
+    check(trimesh.PointCloud(XYZ).vertices, rgb=None)
+    check(trimesh.PointCloud(XYZ), rgb=None)
+    check(Cloud(XYZ, RGB / 255))
+    tensor = torch.tensor(XYZ, dtype=torch.bfloat16, requires_grad=True)
+    check(tensor, tensor.detach().double().numpy(), None)
+    shape = point_shape(XYZ, RGB, name="a.pack.npz")
+    assert (shape.name, shape.kind, shape.up) == ("a.pack.npz", "points", "z")
+    assert not np.shares_memory(read_cloud(XYZ).xyz, XYZ)
+
+
+@given(st.sets(st.integers(0, 99), max_size=30), st.sampled_from([np.nan, np.inf]))
+def test_non_finite_points_keep_their_rows(broken, value):
+    table = np.hstack([XYZ, RGB])
+    table[list(broken), 1] = value
+    assert np.array_equal(read_shape(table).anchors, table[:, :3], equal_nan=True)
+    check(table, np.delete(XYZ, list(broken), axis=0), np.delete(RGB, list(broken), axis=0))
+
+
+def test_numpy_files(tmp_path):
+    np.save(tmp_path / "a.npy", np.hstack([XYZ, NORMALS, RGB]))
+    np.save(tmp_path / "b.npy", np.rec.fromarrays([*XYZ.T, *RGB.T], names="x,y,z,r,g,b"))
+    np.savez(tmp_path / "c.npz", normals=NORMALS, colors=RGB, points=XYZ)
+    np.savez_compressed(tmp_path / "d.npz", np.hstack([XYZ, RGB]), np.arange(100))
+    for path in tmp_path.iterdir():
+        check(path)
+
+
+@pytest.mark.parametrize(("suffix", "scale"), [("las", 1), ("laz", 257), ("las", 0)])
+def test_las(tmp_path, suffix, scale):
+    las = laspy.create(point_format=3)
+    las.header.scales, las.header.offsets = np.full(3, 1e-4), MAP[0].round()
+    las.x, las.y, las.z = MAP.T
+    las.red, las.green, las.blue = RGB.T.astype(np.uint16) * scale
+    las.write(tmp_path / f"a.{suffix}")
+    check(tmp_path / f"a.{suffix}", MAP, RGB if scale else None)
+
+
+@pytest.mark.parametrize("encoding", [Encoding.BINARY, Encoding.BINARY_COMPRESSED])
+def test_binary_pcd(tmp_path, encoding):
+    table = np.column_stack([XYZ.astype(np.float32), PointCloud.encode_rgb(RGB)])
+    PointCloud.from_xyzrgb_points(table).save(tmp_path / "a.pcd", encoding)
+    check(tmp_path / "a.pcd")
+
+
+@pytest.mark.parametrize("as_float", [False, True])
+def test_text_pcd_with_an_old_header(tmp_path, as_float):
+    packed = (RGB @ [2**16, 2**8, 1]).astype(np.uint32)
+    header = ["VERSION .5", "FIELDS x y z rgb", "SIZE 4 4 4 4", "TYPE F F F F", "POINTS 100", "DATA ascii"]
+    body = rows(XYZ, packed.view(np.float32) if as_float else packed + 0xFF000000)
+    check(write(tmp_path / "a.pcd", "\n".join(header + body)))
+
+
+def test_text_ply_keeps_its_digits_and_reads_splats(tmp_path):
+    names = [f"property float {name}" for name in ("x", "y", "z", "f_dc_0", "f_dc_1", "f_dc_2")]
+    lines = ["ply", "format ascii 1.0", "element vertex 100", *names, "end_header"]
+    check(write(tmp_path / "a.ply", "\r\n".join(lines + rows(MAP, (RGB / 255 - 0.5) / 0.2820948))), MAP)
+
+
+@given(
+    separator=st.sampled_from([" ", "   ", "\t", ",", ", ", ";"]),
+    comma=st.booleans(),
+    top=st.sampled_from([[], ["100"], ["Scan 12 of 2024, hall 3", ""], ["# x y z r g b"], ["// Größe"]]),
+    header=st.sampled_from(
+        [None, "x y z red green blue", "//X Y Z R G B", '"X(m)" "Y(m)" "Z(m)" "R" "G" "B"']
+    ),
+    interruption=st.sampled_from([[], [""], ["# second half", "  "]]),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_text_as_people_save_it(
+    tmp_path_factory, separator, comma, top, header, interruption, newline, encoding
+):
+    body = rows(MAP, RGB, separator=separator)
+    if comma and "," not in separator:
+        body = [line.replace(".", ",") for line in body]
+    lines = top + ([header.replace(" ", separator)] if header else []) + body[:50] + interruption + body[50:]
+    check(write(tmp_path_factory.mktemp("text") / "a.csv", newline.join(lines).encode(encoding)), MAP)
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("a.pts", ["50", *rows(XYZ, RGB[::-1, 0], RGB)[:50], "50", *rows(XYZ, RGB[::-1, 0], RGB)[50:]]),
+        ("a.xyz", rows(XYZ, XYZ[:, 0] * 900, RGB)),
+        ("a.xyz", rows(XYZ, RGB, np.full(100, 255))),
+        ("a.xyz", rows(XYZ, RGB / 255, NORMALS)),
+        ("a.csv", [",b,g,r,z,y,x", *rows(np.arange(100), RGB[:, ::-1], XYZ[:, ::-1], separator=",")]),
+        ("a.csv", ["0,1,2,3,4,5", *rows(XYZ, RGB, separator=",")]),
+        ("a.csv", ["name,x,y,z,r,g,b", *(f"pole #1,{line}" for line in rows(XYZ, RGB, separator=","))]),
+    ],
+)
+def test_colour_among_other_columns(tmp_path, name, lines):
+    check(write(tmp_path / name, "\n".join(lines)))
+
+
+def test_ambiguous_colour_columns_are_reported(tmp_path):
+    with pytest.warns(UserWarning, match="columns 4 to 6"):
+        check(write(tmp_path / "a.xyz", "\n".join(rows(XYZ, RGB, RGB[::-1, 0]))))
+
+
+@pytest.mark.parametrize("cell", ["", "NaN", "n/a", "#DIV/0!"])
+def test_a_missing_value_keeps_its_row(tmp_path, cell):
+    shape = read_shape(write(tmp_path / "a.csv", "\n".join([f"{cell},1,2", *rows(XYZ, separator=",")])))
+    assert (len(shape.anchors), len(shape.cloud.xyz)) == (101, 100)
+
+
+@pytest.mark.parametrize("line", ["1;2", "1;two;3", "1.234,5;2;3", "1;2;3;4"])
+def test_a_broken_line_is_named(tmp_path, line):
+    with pytest.raises(ShapeError, match="line 101"):
+        read_cloud(write(tmp_path / "a.csv", "\n".join([*rows(XYZ, separator=";"), line])))
+
+
+def test_opening_an_array_imports_no_heavy_library(tmp_path):
+    np.save(tmp_path / "a.npy", XYZ)
+    code = (
+        "import sys, plotllm.files as files; files.read_cloud(sys.argv[1]);"
+        "assert not {'torch', 'trimesh', 'numba', 'scipy', 'laspy'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, tmp_path / "a.npy"], check=True)
