@@ -1,6 +1,6 @@
 """The base of every configuration and recipe."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -19,9 +19,32 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            faults = [
-                f"{'.'.join(map(str, fault['loc'])) or 'settings'}: "
-                + ("unknown key" if fault["type"] == "extra_forbidden" else fault["msg"])
-                for fault in error.errors()
-            ]
-            raise SettingError(f"{source}: {'; '.join(faults)}") from None
+            raise SettingError(f"{source}: {_faults(error, lambda _: True)}") from None
+
+    @classmethod
+    def check_keys(cls, changes: Mapping[str, Any], source: object) -> None:
+        """Check each value alone, for changes whose other settings are not known yet."""
+        try:
+            cls.model_validate(changes)
+        except ValidationError as error:
+            if faults := _faults(error, lambda kind: kind != "value_error"):
+                raise SettingError(f"{source}: {faults}") from None
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Apply `changes`, table by table."""
+    result = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if both_tables else value
+    return result
+
+
+def _faults(error: ValidationError, counts: Callable[[str], bool]) -> str:
+    faults = []
+    for fault in error.errors():
+        if counts(fault["type"]):
+            key = ".".join(map(str, fault["loc"]))
+            reason = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
+            faults.append(f"{key}: " * bool(key) + reason.removeprefix("Value error, "))
+    return "; ".join(faults)

@@ -1,28 +1,81 @@
 """The release's `<id>.pack.npz` files: one object's features and its partition at several K."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 from zlib import error as ZlibError
 
 import numpy as np
 
+from plotllm.atomic import atomic_path
 from plotllm.errors import ShapeError
-from plotllm.geometry.graph import Graph
+from plotllm.geometry.graph import Graph, patch_graph, unit_rows
 from plotllm.geometry.partition import MAX_PATCHES
 from plotllm.geometry.regions import Regions
-from plotllm.model.encoding import Encoding
+from plotllm.geometry.released import coarse_levels, fine_level
+from plotllm.model.config import EncoderConfig
+from plotllm.model.encoding import Encoding, Featuriser
 
-SUFFIX = ".pack.npz"
+PACK_KS = (32, 16, 14, 12, 10, 8, 6, 4, 2)
+# Only packs that we write have this key. It tells them from the authors', whose slots differ.
+ENCODER_KEY = "plotllm_encoder"
 
 
-def read_pack(path: Path, k: int) -> Encoding:
+@contextmanager
+def _opened(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
     try:
-        with np.load(path) as pack:
-            return _encoding(pack, k)
+        with path.open("rb") as file:
+            yield np.lib.npyio.NpzFile(file)
     except (OSError, ValueError, KeyError, IndexError, TypeError, EOFError, BadZipFile, ZlibError) as error:
         reason = error.strerror if isinstance(error, OSError) and error.strerror else error
         raise ShapeError(f"{path} is not a usable pack: {reason}") from error
+
+
+def read_pack(path: Path, k: int) -> Encoding:
+    with _opened(path) as pack:
+        return _encoding(pack, k)
+
+
+def pack_encoder(path: Path) -> str | None:
+    """Return the fingerprint of the encoder behind one of our packs, or None for one of the authors'."""
+    with _opened(path) as pack:
+        return str(pack[ENCODER_KEY]) if ENCODER_KEY in pack else None
+
+
+def mismatch(path: Path, featuriser: Featuriser) -> str | None:
+    """Say why a model cannot use this pack, as far as a pack shows it."""
+    encoder = pack_encoder(path)
+    if (
+        featuriser.encoder.config != EncoderConfig()
+        if encoder is None
+        else encoder != featuriser.signature["encoder"]
+    ):
+        return "holds the features of another encoder than this model's"
+    if featuriser.recipe != "released":
+        return f"holds the released partition, but this model uses {featuriser.recipe!r}"
+    return None
+
+
+def write_pack(path: Path, centers: np.ndarray, features: np.ndarray, encoder: str) -> None:
+    """Partition by the released recipe at every K of a pack. `features` is (1 + P, D), CLS first."""
+    graph, _ = patch_graph(centers)
+    fine = fine_level(graph, centers, unit_rows(features[1:])).labels
+    levels = coarse_levels(graph, centers, fine, PACK_KS)
+    arrays: dict[str, Any] = {
+        "version": np.ones(1, np.int16),
+        "patch_valid_mask": np.ones(len(centers), bool),
+        "patch_xyz": centers,
+        "patch_feat": features[1:],
+        "cls_feat": features[0],
+        "patch_adj_edges": np.column_stack([graph.tails, graph.heads]).astype(np.int16),
+        "patch_r64": fine.astype(np.int16),
+        **{f"map64_to_{k}": level.astype(np.int16) for k, level in zip(PACK_KS, levels, strict=True)},
+        ENCODER_KEY: np.array(encoder),
+    }
+    with atomic_path(path) as scratch:
+        np.savez(scratch, **arrays)  # features barely compress, and trying costs more than the partition
 
 
 def _encoding(pack: Mapping[str, np.ndarray], k: int) -> Encoding:

@@ -93,6 +93,14 @@ def make_patches(
     return Patches(xyz, rgb, rows, frame, center_rows, group_rows, np.square(offsets).sum(axis=1))
 
 
+def claiming_patches(xyz: np.ndarray, centers: np.ndarray, group_size: int = GROUP_SIZE) -> np.ndarray:
+    """As `Patches.patch_of`, for a normalised float32 cloud and centres that were stored, as in a pack."""
+    _, distances = PointIndex(xyz).nearest(centers, group_size)
+    if distances[:, 0].max() > 1e-6:
+        raise ShapeError("its stored patch centres are not points of its cloud")
+    return _claimants(np.ascontiguousarray(xyz.T), centers, distances[:, -1].copy())
+
+
 def _canonical_rows(cloud: Cloud, up: str, limit: int) -> np.ndarray:
     """Return at most about `limit` rows, chosen and ordered by their values alone."""
     rows = np.arange(len(cloud.xyz))

@@ -1,5 +1,6 @@
 """Regions, with the statistics and adjacency that marker refinement reads (§3.1)."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,11 @@ class Regions:
         extents = np.maximum.reduceat(by_slot, starts) - np.minimum.reduceat(by_slot, starts)
         stats = np.column_stack([set_means(centers, labels, sizes), sizes / len(labels), extents])
         return cls(labels, stats.astype(np.float32), graph.contract(labels).matrix())
+
+    @property
+    def fingerprint(self) -> str:
+        """Names this partition, so that slots written down for it are never read against another."""
+        return hashlib.sha256(self.labels.astype("<u2").tobytes()).hexdigest()[:16]
 
     def renumbered(self, new_slot: np.ndarray) -> "Regions":
         """Return the same regions with slot k called `new_slot[k]`."""

@@ -1,5 +1,6 @@
 """The partition that the released checkpoints were trained on: superpoints, 64 fine regions, then K."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,9 +44,14 @@ def fine_level(graph: Graph, centers: np.ndarray, units: np.ndarray, count: int 
 
 def released_labels(graph: Graph, centers: np.ndarray, units: np.ndarray, k: int) -> np.ndarray:
     fine = fine_level(graph, centers, units, min(max(FINE_REGIONS, k), graph.size)).labels
-    level = Level.of(fine, graph, centers, units, spatial=1.0)
-    seeds = farthest_seeds(level.geodesics(), k)
-    return level.cover(seeds, np.full(k, COARSE_CAPACITY * graph.size / k))[fine]
+    return coarse_levels(graph, centers, fine, [k])[0][fine]
+
+
+def coarse_levels(graph: Graph, centers: np.ndarray, fine: np.ndarray, ks: Sequence[int]) -> list[np.ndarray]:
+    """Return the slot of each fine region at each K. Only distances count here, and levels do not nest."""
+    level = Level.of(fine, graph, centers, np.zeros((graph.size, 1), np.float32), spatial=1.0)
+    seeds = farthest_seeds(level.geodesics(), max(ks))
+    return [level.cover(seeds[:k], np.full(k, COARSE_CAPACITY * graph.size / k)) for k in ks]
 
 
 @kernel

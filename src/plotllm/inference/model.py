@@ -1,6 +1,7 @@
 """Loading a model, and opening objects with it."""
 
 import os
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from plotllm.data import packs
 from plotllm.devices import pick_device
 from plotllm.errors import SettingError, ShapeError
 from plotllm.files import Shape, point_shape, read_shape
+from plotllm.files.listing import PACK_SUFFIX
 from plotllm.geometry.cloud import up_axis
 from plotllm.inference.object import Object
 from plotllm.inference.respondent import Respondent
@@ -18,8 +20,9 @@ from plotllm.model.checkpoints.loading import load_network
 from plotllm.model.checkpoints.native import save_network
 from plotllm.model.checkpoints.source import Source
 from plotllm.model.config import ModelConfig
-from plotllm.model.encoding import encode, patches_for
+from plotllm.model.encoding import patches_for
 from plotllm.model.network import Network
+from plotllm.records import digest
 
 
 def load(
@@ -60,13 +63,20 @@ class Model:
     def dtype(self) -> str:
         return str(self.network.llm.dtype).removeprefix("torch.")
 
+    def fingerprint(self) -> str:
+        """Names the settings and weights as loaded, so that stored answers are never taken for another's."""
+        tensors = (
+            each.cpu().contiguous().view(-1).view(torch.uint8) for each in self.network.state_dict().values()
+        )
+        return digest([self.config.model_dump(), [zlib.crc32(each.numpy()) for each in tensors]])
+
     def open(self, source: Any, up: str | None = None, first_center: int | None = None) -> Object:
         """Encode a path, an (N, 3 or 6) array or tensor, a trimesh object, a `Cloud` or a `.pack.npz`.
 
         `up` overrides the axis that the format suggests. Slots do not depend on the order of the
         points, unless `first_center` names the row where sampling starts, as in a released pack.
         """
-        if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(packs.SUFFIX):
+        if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(PACK_SUFFIX):
             if first_center is not None or up_axis(up or "z") != "z":
                 raise SettingError(f"{source} is already encoded, so up and first_center cannot apply")
             return self._open_pack(Path(source).expanduser())
@@ -74,9 +84,7 @@ class Model:
         up = up_axis(shape.up if up is None else up)
         try:
             patches = patches_for(self.config.encoder, shape.cloud, up, _cloud_row(shape, first_center))
-            if len(patches.center_rows) < self.config.k:
-                raise ShapeError(f"too few distinct points for {self.config.k} regions")
-            encoding = encode(self.network.encoder, self.config, patches)
+            encoding = self.network.featuriser.encode(patches)
         except ShapeError as error:
             raise ShapeError(f"{shape.name}: {error}") from None
         return Object(self.name, Respondent(self.network, encoding), shape, up, patches)
@@ -87,11 +95,8 @@ class Model:
 
     def _open_pack(self, path: Path) -> Object:
         encoding = packs.read_pack(path, self.config.k)
-        if (width := encoding.features.shape[1]) != self.config.encoder.width:
-            raise ShapeError(
-                f"{path} holds {width}-wide features of another encoder; those of {self.name} are "
-                f"{self.config.encoder.width} wide. Open the original cloud, or use the pack's own model"
-            )
+        if fault := packs.mismatch(path, self.network.featuriser):
+            raise ShapeError(f"{path} {fault}. Open the original cloud, or use the pack's own model")
         shape = point_shape(encoding.centers, name=path.name, path=path)
         return Object(self.name, Respondent(self.network, encoding), shape, "z", None)
 

@@ -1,5 +1,6 @@
 """Point-BERT. Its parameters have the names and shapes of the released checkpoints."""
 
+import hashlib
 from collections import OrderedDict
 
 import torch
@@ -12,6 +13,7 @@ from plotllm.model.config import EncoderConfig
 class PointEncoder(nn.Module):
     def __init__(self, config: EncoderConfig, drop_path: float = 0.0) -> None:
         super().__init__()
+        self.config = config
         width, hidden = config.width, config.position_width
         self.encoder = PatchNet(*config.point_widths)
         self.reduce_dim = nn.Linear(config.point_widths[-1], width)
@@ -31,6 +33,14 @@ class PointEncoder(nn.Module):
         for block in self.blocks:
             state = block(state + positions)
         return self.norm(state)
+
+    def fingerprint(self) -> str:
+        """Names these weights. It survives rounding to bfloat16, which released checkpoints have had."""
+        digest = hashlib.sha256()
+        for _, tensor in sorted(self.state_dict().items()):
+            if tensor.is_floating_point():
+                digest.update(tensor.bfloat16().view(torch.int16).cpu().numpy().tobytes())
+        return digest.hexdigest()[:16]
 
 
 class Pointwise(nn.Conv1d):

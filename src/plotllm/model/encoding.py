@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from plotllm.errors import ShapeError
 from plotllm.geometry.cloud import Cloud
 from plotllm.geometry.partition import partition
 from plotllm.geometry.patches import Patches, make_patches
 from plotllm.geometry.regions import Regions
-from plotllm.model.config import EncoderConfig, ModelConfig
+from plotllm.model.config import EncoderConfig
 from plotllm.model.encoder import PointEncoder
 
 
@@ -63,15 +65,32 @@ def patches_for(
     )
 
 
-@torch.no_grad()
-def patch_features(encoder: PointEncoder, objects: Sequence[Patches]) -> np.ndarray:
-    """Return float32 (B, 1 + P, D) for objects with equally many patches."""
-    like = encoder.cls_token
-    groups = torch.from_numpy(np.stack([patches.groups() for patches in objects])).to(like)
-    centers = torch.from_numpy(np.stack([patches.centers for patches in objects])).to(like)
-    return encoder(groups, centers).float().cpu().numpy()
+@dataclass(frozen=True, eq=False)
+class Featuriser:
+    """The frozen half of a model, from patches to an encoding. It needs no language model."""
 
+    encoder: PointEncoder
+    k: int
+    recipe: str
 
-def encode(encoder: PointEncoder, config: ModelConfig, patches: Patches) -> Encoding:
-    features, centers = patch_features(encoder, [patches])[0], patches.centers
-    return Encoding(features, centers, partition(centers, features[1:], config.k, config.partition))
+    @torch.no_grad()
+    def features(self, objects: Sequence[Patches]) -> np.ndarray:
+        """Return float32 (B, 1 + P, D) for objects with equally many patches."""
+        like = self.encoder.cls_token
+        groups = torch.from_numpy(np.stack([patches.groups() for patches in objects])).to(like)
+        centers = torch.from_numpy(np.stack([patches.centers for patches in objects])).to(like)
+        return self.encoder(groups, centers).float().cpu().numpy()
+
+    def partitioned(self, patches: Patches, features: np.ndarray) -> Encoding:
+        centers = patches.centers
+        if len(centers) < self.k:
+            raise ShapeError(f"too few distinct points for {self.k} regions")
+        return Encoding(features, centers, partition(centers, features[1:], self.k, self.recipe))
+
+    def encode(self, patches: Patches) -> Encoding:
+        return self.partitioned(patches, self.features([patches])[0])
+
+    @cached_property
+    def signature(self) -> dict[str, str | int]:
+        """Stored features are good only for a model with the same signature."""
+        return {"encoder": self.encoder.fingerprint(), "k": self.k, "partition": self.recipe}

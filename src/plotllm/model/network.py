@@ -1,5 +1,7 @@
 """The one model class. PointLLM, every ablation and the bundled model are configurations of it."""
 
+from functools import cached_property
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,7 +12,7 @@ from plotllm.model.assembly import PointBlock
 from plotllm.model.backbone import check_backbone, hidden_states, vocabulary_logits
 from plotllm.model.config import ModelConfig
 from plotllm.model.encoder import PointEncoder
-from plotllm.model.encoding import PointBatch
+from plotllm.model.encoding import Featuriser, PointBatch
 from plotllm.model.pointer import Pointer
 from plotllm.model.sharing import Packed
 from plotllm.model.text import Text
@@ -45,6 +47,10 @@ class Network(nn.Module):
     def context(self) -> int:
         """The most tokens that a dialogue may have, prefix included."""
         return self.llm.config.max_position_embeddings
+
+    @cached_property
+    def featuriser(self) -> Featuriser:
+        return Featuriser(self.encoder, self.config.k, self.config.partition)
 
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
 
 from plotllm.errors import TrainingError
 from plotllm.ranks import Ranks
@@ -69,6 +70,14 @@ def computes_in_bfloat16(settings: LoopSettings, device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def autocast(settings: LoopSettings, device: torch.device) -> AbstractContextManager[object]:
+    return (
+        torch.autocast(device.type, torch.bfloat16)
+        if computes_in_bfloat16(settings, device)
+        else nullcontext()
+    )
+
+
 def _take_step(
     task: Task,
     step: int,
@@ -80,17 +89,18 @@ def _take_step(
     torch.manual_seed(int(np.random.default_rng([settings.seed, step, ranks.rank]).integers(2**62)))
     shares, total = task.losses(step), 0.0
     while True:
-        with torch.autocast(ranks.device.type, torch.bfloat16, computes_in_bfloat16(settings, ranks.device)):
+        with autocast(settings, ranks.device):
             share = next(shares, None)
         if share is None:
             break
         (share * ranks.size).backward()  # ranks average their gradients
         total += share.item()
     loss = sum(ranks.gather(total))
-    norm = float(nn.utils.clip_grad_norm_(task.module.parameters(), settings.optimiser.clip))
-    if not math.isfinite(loss + norm):
+    norm = nn.utils.clip_grad_norm_(task.module.parameters(), settings.optimiser.clip)
+    size = float(norm.full_tensor() if isinstance(norm, DTensor) else norm)
+    if not math.isfinite(loss + size):
         raise TrainingError(
-            f"step {step + 1} gave a loss of {loss} and a gradient norm of {norm}, so training stopped. "
+            f"step {step + 1} gave a loss of {loss} and a gradient norm of {size}, so training stopped. "
             "The last checkpoint is untouched; try a lower optimiser.rate or precision = 'float32'"
         )
     for optimiser in optimisers:

@@ -24,7 +24,7 @@ from plotllm.records import read_json
 def load_network(
     source: Source, device: torch.device, dtype: str | torch.dtype | None = None, group_patches: bool = False
 ) -> Network:
-    config, llm_config, tokenizer, stored_name = _describe(source, group_patches)
+    config, llm_config, tokenizer, stored_name = describe(source, group_patches)
     with init_empty_weights(include_buffers=False):
         llm = new_language_model(llm_config)
         network = Network(config, llm, tokenizer)
@@ -43,7 +43,7 @@ def load_network(
     return network.to(device).requires_grad_(False)
 
 
-def _describe(
+def describe(
     source: Source, group_patches: bool
 ) -> tuple[ModelConfig, PretrainedConfig, Tokenizer, Callable[[str], str]]:
     folder = source.folder

@@ -32,13 +32,13 @@ class Source:
             raise ModelError(f"no model folder at {model} (a hub id has the form owner/name)")
         return cls(str(model), _download(str(model), ["*.json", "tokenizer.model"]), on_hub=True)
 
+    def fetch(self, *patterns: str) -> Path:
+        """Return the folder, once it holds the files that match."""
+        return _download(self.name, list(patterns)) if self.on_hub else self.folder
+
     def weights_folder(self) -> Path:
-        if not self.on_hub:
-            return self.folder
-        folder = _download(self.name, ["model*.safetensors", "point_bert*.pt"])
-        return (
-            folder if any(folder.glob("model*.safetensors")) else _download(self.name, ["pytorch_model*.bin"])
-        )
+        folder = self.fetch("model*.safetensors")
+        return folder if any(folder.glob("model*.safetensors")) else self.fetch("pytorch_model*.bin")
 
 
 def _download(repository: str, patterns: list[str]) -> Path:

@@ -1,0 +1,40 @@
+"""The `plotllm` command. Each command imports what it needs when it runs, so `--help` is instant."""
+
+import os
+import sys
+import warnings
+
+import typer
+
+from plotllm.cli import asking, training
+from plotllm.errors import PlotLLMError
+
+app = typer.Typer(
+    help="Talk about the parts of a 3D object.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    asking.ask,
+    asking.find,
+    asking.describe,
+    asking.chat,
+    asking.regions,
+    training.prepare,
+    training.build_qa,
+    training.train,
+    training.export,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        app(prog_name="plotllm")
+    except PlotLLMError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

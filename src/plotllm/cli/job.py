@@ -1,0 +1,61 @@
+"""What the asking commands share: open one file, say what was assumed, print and save the result."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import plotllm
+from plotllm.errors import SettingError
+from plotllm.files import check_output, read_shape
+from plotllm.files.listing import PACK_SUFFIX
+from plotllm.geometry.cloud import up_axis
+from plotllm.progress import note
+
+if TYPE_CHECKING:
+    from plotllm.inference.results import Showable
+
+
+@dataclass
+class Job:
+    model_name: str | None
+    device: str | None
+    dtype: str | None
+    group_patches: bool
+    up: str | None
+    as_json: bool
+    outs: Sequence[Path]
+    separate: bool
+
+    def __post_init__(self) -> None:
+        self.up = None if self.up is None else up_axis(self.up)
+        if self.separate and not self.outs:
+            raise SettingError("--separate needs --out, whose name the parts' files start with")
+
+    @cached_property
+    def model(self) -> "plotllm.Model":
+        model = plotllm.load(self.model_name, self.device, self.dtype, group_patches=self.group_patches)
+        note(f"model: {model.name} ({model.device}, {model.dtype})")
+        return model
+
+    def open(self, file: Path) -> "plotllm.Object":
+        """A bad file or output shows before the slow import of torch and the model's load."""
+        shape = None if file.name.lower().endswith(PACK_SUFFIX) else read_shape(file)
+        for out in self.outs:
+            check_output(out, shape)
+        opened = self.model.open(file if shape is None else shape, self.up)
+        if self.up is None and shape is not None:
+            note(f"{shape.name}: assuming +{opened.up.upper()} is up (change with --up)")
+        return opened
+
+    def show(self, result: "Showable", text: str | None) -> None:
+        """Print `text`, or the result as JSON, then save it."""
+        if self.as_json:
+            print(json.dumps(result.to_dict()), flush=True)
+        elif text is not None:
+            print(text, flush=True)
+        for out in self.outs:
+            for written in result.save(out, separate=self.separate):
+                note(f"wrote {written}")

@@ -1,0 +1,25 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+File = Annotated[Path, Argument(help="A 3D file, or a released .pack.npz.", show_default=False)]
+ModelName = Annotated[str | None, Option("--model", help="A folder or hub id. [default: the bundled model]")]
+Device = Annotated[str | None, Option(help="cpu, cuda or mps. [default: the best present]")]
+Dtype = Annotated[str | None, Option(help="float32, bfloat16 or float16. [default: the fastest that fits]")]
+GroupPatches = Annotated[bool, Option("--group-patches", help="For the paper's grouping-only checkpoint.")]
+Up = Annotated[
+    str | None, Option(help="The up axis: x, y, z, -x, -y, -z. [default: y for glTF and OBJ, else z]")
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Out = Annotated[
+    list[Path] | None, Option("--out", help="Save as .png, .glb, .ply or .json. May be repeated.")
+]
+Separate = Annotated[bool, Option("--separate", help="Save each part as a file of its own.")]
+MaxNewTokens = Annotated[int, Option(help="The longest answer.")]
+Temperature = Annotated[float, Option(help="0 is greedy; above that, answers are sampled.")]
+Seed = Annotated[int, Option(help="Makes sampling repeatable.")]
+K = Annotated[int | None, Option("--k", help="The number of regions. [default: the model's]")]
+Recipe = Annotated[str | None, Option("--partition", help="released or paper. [default: the model's]")]

@@ -1,0 +1,76 @@
+"""Training examples: several dialogues about one object, which will share its point block."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Protocol
+
+import numpy as np
+
+from plotllm.data.annotations import CAPTION_TO_SLOTS, Row
+from plotllm.data.features import Features
+from plotllm.model.encoding import Encoding
+from plotllm.model.text import PART, cited_slots
+from plotllm.model.tokenizer import part_token
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    dialogues: list[list[str]]
+    encoding: Encoding
+
+
+class Corpus(Protocol):
+    sequences: int  # examples in an epoch
+    dialogues: int  # in all of them together
+
+    def example(self, epoch: int, number: int) -> Example: ...
+
+
+def shuffled_slots(encoding: Encoding, rng: Random) -> tuple[Encoding, np.ndarray]:
+    """Renumber the regions at random, so that few objects cannot be learnt by their slot numbers."""
+    k = len(encoding.regions.stats)
+    new_slot = np.array(rng.sample(range(k), k))
+    return replace(encoding, regions=encoding.regions.renumbered(new_slot)), new_slot
+
+
+class AnnotatedCorpus:
+    """Each epoch deals an object's rows anew into the fewest examples of at most `questions` each."""
+
+    def __init__(
+        self,
+        rows: Sequence[tuple[Row, Features]],
+        questions: int,
+        slot_separator: str,
+        seed: int = 0,
+        shuffle_slots: bool = False,
+    ) -> None:
+        self._separator, self._seed, self._shuffle_slots = slot_separator, seed, shuffle_slots
+        by_object: dict[tuple[Features, str], list[Row]] = defaultdict(list)
+        for row, source in rows:
+            by_object[source, row.object_id].append(row)
+        self._hands = [
+            (source, its_rows, hand, hands)
+            for (source, _), its_rows in by_object.items()
+            for hands in [-(-len(its_rows) // questions)]
+            for hand in range(hands)
+        ]
+        self.sequences, self.dialogues = len(self._hands), len(rows)
+
+    def example(self, epoch: int, number: int) -> Example:
+        source, rows, hand, hands = self._hands[number]
+        object_id = rows[0].object_id
+        dealt = Random(f"{self._seed}/{epoch}/{object_id}").sample(rows, len(rows))[hand::hands]
+        encoding, new_slot = source[object_id], None
+        if self._shuffle_slots:
+            encoding, new_slot = shuffled_slots(encoding, Random(f"{self._seed}/{epoch}/{number}"))
+        return Example([self._turns(row, new_slot) for row in dealt], encoding)
+
+    def _turns(self, row: Row, new_slot: np.ndarray | None) -> list[str]:
+        turns = list(row.turns)
+        if new_slot is not None:
+            turns = [PART.sub(lambda found: part_token(new_slot[int(found[1])]), turn) for turn in turns]
+        if row.kind == CAPTION_TO_SLOTS:
+            turns[-1] = self._separator.join(map(part_token, cited_slots(turns[-1])))
+        return turns

@@ -1,0 +1,1 @@
+"""Dialogues written from part names, for training a model without captions."""

@@ -1,0 +1,49 @@
+"""A small vocabulary for a language model trained from scratch."""
+
+from collections.abc import Iterator, Sequence
+from random import Random
+
+import numpy as np
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from plotllm.data.generated.dialogues import Facts, Writer
+from plotllm.data.labelled import LabelledShape
+from plotllm.model.config import ModelConfig
+from plotllm.model.text import PART
+from plotllm.model.tokenizer import JsonPieces
+
+
+def learn_vocabulary(shapes: Sequence[LabelledShape], config: ModelConfig, size: int) -> JsonPieces:
+    """Learn byte-level pieces, so that any text can be encoded, from the dialogues that training will see."""
+    pieces = Tokenizer(models.BPE())
+    pieces.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Whitespace(), pre_tokenizers.ByteLevel(add_prefix_space=True, use_regex=False)]
+    )
+    pieces.decoder = decoders.Sequence(
+        [
+            decoders.ByteLevel(),
+            *(decoders.Replace(f" {mark}", mark) for mark in ",.;:?!'-"),
+            decoders.Replace("- ", "-"),
+        ]
+    )
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size, special_tokens=["<s>", "</s>"], initial_alphabet=alphabet, show_progress=False
+    )
+    pieces.train_from_iterator(_texts(shapes, config), trainer)
+    # The long, fixed end of the `find` prompt would otherwise be most of what the model reads.
+    ending = config.prompts.find.partition("{text}")[2]
+    if ending:
+        pieces.add_tokens([AddedToken(ending.lower() if config.template.lowercase_questions else ending)])
+    return JsonPieces(pieces.to_str().encode())
+
+
+def _texts(shapes: Sequence[LabelledShape], config: ModelConfig) -> Iterator[str]:
+    writer, rng = Writer(shapes, config.prompts), Random(0)
+    categories = list({(shape.category, shape.names): shape for shape in shapes}.values())
+    for shape in categories:
+        facts = Facts.of(shape, np.maximum(shape.part, 0) % config.k, shape.part, config.k)
+        for _ in range(200):
+            for i, text in enumerate(writer.dialogue(facts, rng)):
+                lowered = config.template.lowercase_questions and i % 2 == 0
+                yield PART.sub(" ", text.lower() if lowered else text)

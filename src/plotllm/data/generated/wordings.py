@@ -1,0 +1,62 @@
+"""Ways of saying things about parts, from `wordings.toml`."""
+
+import string
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+
+from plotllm.model.text import list_slots
+from plotllm.model.tokenizer import part_token
+
+_TABLES = tomllib.loads(Path(__file__).with_name("wordings.toml").read_text(encoding="utf-8"))
+QUESTIONS: dict[str, list[str]] = _TABLES["questions"]
+PHRASES: dict[str, list[str]] = _TABLES["phrases"]
+PURPOSES: dict[str, str] = {name: entry[0] for name, entry in _TABLES["parts"].items()}
+SYNONYMS: dict[str, list[str]] = {name: entry[1:] for name, entry in _TABLES["parts"].items()}
+_IRREGULAR = {"foot": "feet", "shelf": "shelves", "leaf": "leaves", "knife": "knives", "calf": "calves"}
+
+
+def plural(noun: str) -> str:
+    if noun in _IRREGULAR or noun in PHRASES["plural"]:
+        return _IRREGULAR.get(noun, noun)
+    if noun.endswith("y") and noun[-2:-1] not in "aeiou":
+        return noun[:-1] + "ies"
+    return noun + ("es" if noun.endswith(("s", "x", "sh", "ch")) else "s")
+
+
+def with_article(noun: str) -> str:
+    if noun in PHRASES["plural"] or noun in PHRASES["uncountable"]:
+        return noun
+    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+
+
+def sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def names_meant(word: str, names: Sequence[str]) -> list[str]:
+    """Return the parts among `names` that a word refers to: "arm" may mean a forearm and an upper arm."""
+    return [word] if word in names else [name for name in names if word in SYNONYMS.get(name, ())]
+
+
+def made_up_word(rng: Random) -> str:
+    """Stands for any word outside the model's vocabulary."""
+    vowels = "aeiou"
+    syllables = (rng.choice(string.ascii_lowercase) + rng.choice(vowels) for _ in range(rng.randint(2, 4)))
+    return "".join(each + rng.choice(["", "", "n", "r", "l", "t", "s", "ck"]) for each in syllables)
+
+
+def noun_phrase(word: str, category: str, rng: Random) -> str:
+    noun = plural(word) if rng.random() < 0.25 else word
+    if rng.random() < 0.12:
+        noun = f"{rng.choice(PHRASES['adjectives']) if rng.random() < 0.7 else made_up_word(rng)} {noun}"
+    return rng.choice(PHRASES["noun"]).format(n=noun, c=category if rng.random() < 0.9 else made_up_word(rng))
+
+
+def slot_phrase(slots: Sequence[int], rng: Random) -> str:
+    return list_slots(slots) if rng.random() < 0.6 else rng.choice([", ", " "]).join(map(part_token, slots))

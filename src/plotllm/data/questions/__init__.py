@@ -1,0 +1,1 @@
+"""Building part questions from labelled shapes, as PartVerse-QA was built (Appendix E)."""

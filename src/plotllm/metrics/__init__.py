@@ -1,0 +1,1 @@
+"""Scores of slot answers, masks and captions."""

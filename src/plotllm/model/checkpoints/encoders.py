@@ -1,0 +1,71 @@
+"""Point encoders on their own: pretrained ones, the release's `point_bert_v1.2.pt`, or any model's."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import torch
+from safetensors.torch import save_file
+
+from plotllm.atomic import atomic_path
+from plotllm.errors import ModelError
+from plotllm.model.checkpoints.loading import describe
+from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints.weights import fill, read_tensor_file, read_weights
+from plotllm.model.config import EncoderConfig, ModelConfig
+from plotllm.model.encoder import PointEncoder
+from plotllm.model.encoding import Featuriser
+from plotllm.records import read_json, write_json
+from plotllm.settings import Settings
+
+MANIFEST = "encoder.json"
+POINT_BERT = "point_bert_v1.2.pt"
+
+
+class Manifest(Settings):
+    format_version: Literal[1] = 1
+    encoder: EncoderConfig
+
+
+def save_encoder(encoder: PointEncoder, folder: Path) -> None:
+    with atomic_path(folder) as scratch:
+        write_json(scratch / MANIFEST, Manifest(encoder=encoder.config).model_dump())
+        save_file(encoder.state_dict(), scratch / "model.safetensors")
+
+
+def is_whole_model(source: Source) -> bool:
+    """As opposed to an encoder alone, or PointLLM's `init` checkpoint."""
+    return any((source.folder / name).exists() for name in ("plotllm.json", "added_tokens.json"))
+
+
+def load_featuriser(
+    source: Source, device: torch.device, k: int | None = None, recipe: str | None = None
+) -> Featuriser:
+    """Read only the encoder. `k` and `recipe` default to the model's own, or else the release's."""
+    rename: Callable[[str], str]
+    if (source.folder / MANIFEST).exists():
+        config = ModelConfig(encoder=Manifest.parse(read_json(source.folder / MANIFEST), source.name).encoder)
+        stored, rename = read_weights(source.folder), str
+    elif is_whole_model(source):
+        config, _, _, stored_name = describe(source, group_patches=False)
+        stored, rename = read_weights(source.weights_folder()), lambda name: stored_name(f"encoder.{name}")
+    elif (path := source.fetch(POINT_BERT) / POINT_BERT).exists():
+        config, stored, rename = ModelConfig(), read_tensor_file(path).get("state_dict", {}), _in_point_bert
+    else:
+        raise ModelError(f"{source.name} has no point encoder: expected a model, or {POINT_BERT}")
+    with torch.device("meta"):
+        encoder = PointEncoder(config.encoder)
+    fill(
+        encoder,
+        stored,
+        source.name,
+        lambda _, value: value.float() if value.is_floating_point() else value,
+        rename,
+    )
+    chosen = {"k": config.k if k is None else k, "partition": recipe or config.partition}
+    config = ModelConfig.parse({**config.model_dump(), **chosen}, "options")
+    return Featuriser(encoder.to(device).requires_grad_(False).eval(), config.k, config.partition)
+
+
+def _in_point_bert(name: str) -> str:
+    return "module.point_encoder." + name.replace("blocks.", "blocks.blocks.")

@@ -1,0 +1,91 @@
+"""Reading recipes: TOML files that extend one another and can start from one another's result."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from plotllm.errors import SettingError
+from plotllm.model.config import ModelConfig
+from plotllm.settings import merged
+from plotllm.training.pretraining import EncoderRecipe
+from plotllm.training.settings import StageRecipe
+
+BUILT_IN = Path(__file__).with_name("recipes")
+FROM_RECIPE = "recipe:"
+MAX_DEPTH = 20
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    recipe: EncoderRecipe | StageRecipe
+
+
+def built_in_names() -> list[str]:
+    return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
+
+
+def read_chain(reference: str, overrides: Sequence[str] = ()) -> list[Link]:
+    """Return a recipe, preceded by those that it starts from.
+
+    An override is `key=value` for the recipe itself, or `name:key=value` for an earlier one.
+    """
+    path: Path | None = _locate(reference, Path())
+    changes = _parse_overrides(overrides)
+    chain: list[Link] = []
+    while path is not None:
+        if any(link.name == path.stem for link in chain):
+            raise SettingError(
+                f"two recipes that lead to {reference} are called {path.stem}, or one starts from itself"
+            )
+        values = merged(_read(path), changes.pop(path.stem, {}))
+        values = values if chain else merged(values, changes.pop("", {}))
+        recipe = (EncoderRecipe if values.get("kind") == "encoder" else StageRecipe).parse(values, path)
+        chain.insert(0, Link(path.stem, recipe))
+        if isinstance(recipe, StageRecipe):
+            ModelConfig.check_keys(recipe.model, f"{path}: model")
+        start = getattr(recipe, "start", "")
+        path = (
+            _locate(start.removeprefix(FROM_RECIPE), path.parent) if start.startswith(FROM_RECIPE) else None
+        )
+    if changes:
+        raise SettingError(f"{', '.join(changes)} is not among the recipes that lead to {reference}")
+    return chain
+
+
+def _locate(reference: str, beside: Path, but_not: Path | None = None) -> Path:
+    for path in (beside / reference, beside / f"{reference}.toml", BUILT_IN / f"{reference}.toml"):
+        if path.is_file() and path != but_not:
+            return path
+    raise SettingError(f"no recipe {reference!r}: give a TOML file, or one of {', '.join(built_in_names())}")
+
+
+def _read(path: Path, depth: int = 0) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SettingError(f"cannot read the recipe {path}: {error}") from error
+    if (base := values.pop("extends", None)) is None:
+        return values
+    if depth == MAX_DEPTH:
+        raise SettingError(f"{path} extends itself")
+    return merged(_read(_locate(str(base), path.parent, but_not=path), depth + 1), values)
+
+
+def _parse_overrides(overrides: Sequence[str]) -> dict[str, Mapping[str, Any]]:
+    changes: dict[str, Mapping[str, Any]] = {}
+    for override in overrides:
+        target, equals, text = override.partition("=")
+        if not equals:
+            raise SettingError(f"an override has the form key=value, not {override!r}")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = text  # a shell has taken the quotes off a string
+        name, _, keys = target.strip().rpartition(":")
+        for key in reversed(keys.split(".")):
+            value = {key: value}
+        changes[name] = merged(changes.get(name, {}), value)
+    return changes

@@ -1,0 +1,149 @@
+"""Running a recipe, and those that it starts from, each in its own folder."""
+
+import gc
+import shutil
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from plotllm.data.labelled import LabelledShape, read_part_shards
+from plotllm.errors import SettingError, TrainingError
+from plotllm.extras import require
+from plotllm.model.checkpoints.encoders import save_encoder
+from plotllm.model.checkpoints.native import save_network
+from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints.weights import distinct_state
+from plotllm.model.network import Network
+from plotllm.progress import note
+from plotllm.ranks import Ranks
+from plotllm.records import digest, file_digest, read_json, write_json
+from plotllm.training.adapters import make_trainable
+from plotllm.training.datasets import input_files, load_data
+from plotllm.training.loop import computes_in_bfloat16, fit
+from plotllm.training.pretraining import EncoderRecipe, Pretraining
+from plotllm.training.recipe_files import Link, read_chain
+from plotllm.training.settings import StageRecipe
+from plotllm.training.sharding import distribute, trained_weights
+from plotllm.training.stage import Stage
+from plotllm.training.start import starting_network
+
+# These change how a run is carried out, not what it computes.
+FREE_TO_CHANGE = {"checkpoint_minutes", "validations", "tokens_per_pass", "gradient_checkpointing"}
+
+
+def train(
+    recipe: str,
+    data: Path = Path(),
+    out: Path = Path("runs"),
+    overrides: Sequence[str] = (),
+    device: str | None = None,
+) -> Path:
+    """Run or resume a recipe, after any that it starts from. Return the trained model's folder."""
+    require("tensorboard", "train")
+    chain, ranks = read_chain(recipe, overrides), Ranks.join(device)
+    identities: list[dict[str, Any]] = []
+    for link in chain:  # so that a late stage's missing data shows before an early stage's days of work
+        identities.append(_identity(link, data, digest(identities[-1]) if identities else None))
+        _check_folder(out / link.name, identities[-1])
+    ranks.wait()
+
+    earlier: Path | None = None
+    for link, identity in zip(chain, identities, strict=True):
+        folder = out / link.name
+        if (folder / "model").exists():
+            if ranks.leads:
+                note(f"{link.name}: already trained")
+        else:
+            if ranks.leads:
+                write_json(folder / "run.json", identity)
+            if isinstance(link.recipe, EncoderRecipe):
+                _pretrain(link.recipe, data, folder, ranks)
+            else:
+                _run_stage(link.recipe, Source.find(earlier or link.recipe.start), data, folder, ranks)
+            if ranks.leads:
+                shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+            ranks.wait()
+        earlier = folder / "model"
+    return out / chain[-1].name / "model"
+
+
+def _identity(link: Link, data: Path, earlier: str | None) -> dict[str, Any]:
+    recipe = link.recipe
+    if isinstance(recipe, EncoderRecipe):
+        files = sorted((data / recipe.parts).glob("*.json"))
+    else:
+        files = input_files(recipe.data, data)
+    settings = recipe.model_dump(mode="json", exclude=FREE_TO_CHANGE)
+    return {**settings, "data files": [file_digest(file) for file in files], "earlier run": earlier}
+
+
+def _check_folder(folder: Path, identity: dict[str, Any]) -> None:
+    """Never mix a run's progress with other settings. A run that has made none may start again."""
+    if not any((folder / name).exists() for name in ("model", "checkpoints/checkpoint.json")):
+        return
+    before = read_json(folder / "run.json")
+    if changed := [key for key, value in before.items() if identity.get(key) != value]:
+        raise TrainingError(f"{folder} holds a run with other {', '.join(changed)}; choose another --out")
+
+
+def _pretrain(recipe: EncoderRecipe, data: Path, folder: Path, ranks: Ranks) -> None:
+    if ranks.size > 1:
+        raise TrainingError(
+            "the encoder is pretrained in one process; run that recipe without torchrun first"
+        )
+    train_shapes, val_shapes = (read_part_shards(data / recipe.parts, split) for split in ("train", "val"))
+    task = Pretraining(recipe, train_shapes, val_shapes, ranks.device)
+    write_json(folder / "scores.json", fit(task, recipe, folder, ranks))
+    save_encoder(task.encoder, folder / "model")
+
+
+def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ranks: Ranks) -> None:
+    four_bit = recipe.language == "lora4"
+    if four_bit and ranks.size > 1:
+        raise TrainingError("4-bit weights cannot be sharded; use one process, or language = 'lora'")
+    bfloat16 = computes_in_bfloat16(recipe, ranks.device)
+    dtype = torch.bfloat16 if bfloat16 and recipe.language != "full" else torch.float32
+    build = partial(starting_network, recipe, start, dtype, partial(_labelled_shapes, recipe, data))
+
+    network = build()
+    make_trainable(network, recipe, ranks.device if four_bit else None)
+    if recipe.gradient_checkpointing:
+        network.llm.gradient_checkpointing_enable({"use_reentrant": False})
+    distribute(network, ranks, bfloat16)
+    corpus, validation = load_data(recipe, network, data, folder.parent / "features", ranks)
+    scores = fit(Stage(recipe, network, corpus, validation, ranks), recipe, folder, ranks)
+    weights = trained_weights(network, ranks)
+    del network, corpus, validation
+    gc.collect()
+    if ranks.leads:
+        write_json(folder / "scores.json", scores)
+        _save(build, recipe, weights, folder / "model")
+
+
+def _labelled_shapes(recipe: StageRecipe, data: Path) -> list[LabelledShape]:
+    if recipe.data.generated is None:
+        raise SettingError("a new language model learns its vocabulary from data.generated, which is not set")
+    return read_part_shards(data / recipe.data.generated.parts, "train")
+
+
+def _save(
+    build: Callable[[], Network], recipe: StageRecipe, weights: dict[str, Tensor], folder: Path
+) -> None:
+    """Put the trained weights into a fresh start, which is neither sharded nor quantised."""
+    network = build()
+    merge = make_trainable(network, recipe)
+    with torch.no_grad():
+        while weights:
+            name, value = weights.popitem()
+            network.get_parameter(name).copy_(value)
+    merge()
+    dtype = getattr(torch, recipe.save_dtype)
+    state = {
+        name: value if name.startswith("encoder.") else value.to(dtype)
+        for name, value in distinct_state(network).items()
+    }
+    save_network(network, folder, state)

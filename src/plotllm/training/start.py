@@ -1,0 +1,118 @@
+"""The network that a stage starts from: existing weights, plus whatever the recipe adds."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from accelerate import init_empty_weights
+from transformers import AutoModelForCausalLM, PreTrainedModel
+
+from plotllm.data.generated.tokenizer import learn_vocabulary
+from plotllm.data.labelled import LabelledShape
+from plotllm.errors import ModelError, SettingError
+from plotllm.model.backbone import language_config, new_language_model
+from plotllm.model.checkpoints import released
+from plotllm.model.checkpoints.encoders import is_whole_model, load_featuriser
+from plotllm.model.checkpoints.loading import load_network
+from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints.weights import fill, read_weights
+from plotllm.model.config import ModelConfig
+from plotllm.model.network import Network
+from plotllm.model.text import needed_tokens
+from plotllm.model.tokenizer import Tokenizer, Vocabulary
+from plotllm.records import read_json
+from plotllm.settings import merged
+from plotllm.training.settings import Scratch, StageRecipe
+
+CPU = torch.device("cpu")
+
+
+def starting_network(
+    recipe: StageRecipe, source: Source, dtype: torch.dtype, shapes: Callable[[], Sequence[LabelledShape]]
+) -> Network:
+    """Build it on the CPU. New weights depend on the recipe's seed alone, so every rank gets the same."""
+    torch.manual_seed(recipe.seed)
+    earlier = load_network(source, CPU, dtype) if is_whole_model(source) else None
+    encoder = earlier.encoder if earlier else load_featuriser(source, CPU).encoder
+    base = earlier.config if earlier else ModelConfig(encoder=encoder.config)
+    config = ModelConfig.parse(merged(base.model_dump(), recipe.model), "the recipe's model")
+    if config.encoder != encoder.config:
+        raise SettingError(f"model.encoder cannot differ from that of {source.name}")
+
+    if earlier:
+        llm, tokenizer = earlier.llm, earlier.text.tokenizer
+    else:
+        llm, vocabulary = _language_model(recipe.language_model, source, dtype, config, shapes)
+        tokenizer = Tokenizer(vocabulary, {})
+    tokenizer = _add_tokens(
+        llm, tokenizer, needed_tokens(config), isinstance(recipe.language_model, Scratch) and not earlier
+    )
+    network = Network(config, llm, tokenizer)
+    network.encoder = encoder
+    if earlier:
+        _carry_over(earlier, network, source.name)
+    return network
+
+
+def _language_model(
+    wanted: str | Scratch | None,
+    start: Source,
+    dtype: torch.dtype,
+    config: ModelConfig,
+    shapes: Callable[[], Sequence[LabelledShape]],
+) -> tuple[PreTrainedModel, Vocabulary]:
+    if isinstance(wanted, Scratch):
+        vocabulary = learn_vocabulary(shapes(), config, wanted.vocabulary)
+        values = {**wanted.config, "vocab_size": vocabulary.size, "bos_token_id": 0, "eos_token_id": 1}
+        return new_language_model(language_config(values)), vocabulary
+    if wanted is not None:
+        return _pretrained(Source.find(wanted), dtype)
+    if not (start.folder / "config.json").exists():
+        raise SettingError(f"{start.name} is only an encoder, so the recipe needs a language_model")
+    with init_empty_weights(include_buffers=False):
+        llm = new_language_model(released.read_llama_config(read_json(start.folder / "config.json")))
+    fill(llm, read_weights(start.weights_folder()), start.name, lambda _, value: value.to(dtype))
+    return llm, Vocabulary.read(start.folder / "tokenizer.model")
+
+
+def _pretrained(source: Source, dtype: torch.dtype) -> tuple[PreTrainedModel, Vocabulary]:
+    config = language_config(read_json(source.folder / "config.json"))
+    try:
+        llm, report = AutoModelForCausalLM.from_pretrained(
+            source.weights_folder(),
+            config=config,
+            dtype=dtype,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ModelError(f"cannot load the language model {source.name}: {error}") from error
+    if report["missing_keys"]:
+        raise ModelError(f"{source.name} lacks the tensors {', '.join(sorted(report['missing_keys'])[:5])}")
+    name = "tokenizer.json" if (source.folder / "tokenizer.json").exists() else "tokenizer.model"
+    return llm, Vocabulary.read(source.folder / name)
+
+
+@torch.no_grad()
+def _add_tokens(
+    llm: PreTrainedModel, tokenizer: Tokenizer, needed: Sequence[str], untrained: bool
+) -> Tokenizer:
+    """In a trained model, a new token starts as the mean of the others, in both tables."""
+    first = max([tokenizer.vocabulary.size - 1, *tokenizer.added.values()]) + 1
+    new = {token: first + i for i, token in enumerate(each for each in needed if each not in tokenizer.added)}
+    if first + len(new) > len(llm.get_input_embeddings().get_parameter("weight")):
+        llm.resize_token_embeddings(first + len(new), mean_resizing=False)
+    if new and not untrained:
+        for table in (llm.get_input_embeddings(), llm.get_output_embeddings()):
+            table.weight[first : first + len(new)] = table.weight[:first].mean(dim=0, dtype=torch.float32)
+    return Tokenizer(tokenizer.vocabulary, tokenizer.added | new)
+
+
+def _carry_over(earlier: Network, network: Network, name: str) -> None:
+    """Keep the point side's weights. Modules that the earlier model lacks start fresh."""
+    state = {
+        key: value for key, value in earlier.state_dict().items() if key.startswith(("block.", "pointer."))
+    }
+    for key, value in network.state_dict().items():
+        if key in state and state[key].shape != value.shape:
+            raise SettingError(f"the recipe changes the shape of {key}, which {name} has already trained")
+    network.load_state_dict(state, strict=False)
