@@ -30,7 +30,7 @@ def is_batch(paths: Sequence[Path], job: Job) -> bool:
 def run_batch(
     paths: Sequence[Path], job: Job, question: Any, answer: Callable[["Object"], "Showable"]
 ) -> None:
-    """Carry on past a bad file. With --out, keep the answers that it already has. Exit 1 if any file failed."""
+    """Carry on past a bad file, and exit with 1 if any failed. Answers that --out has are kept."""
     if len(job.outs) > 1 or job.separate or any(out.suffix.lower() != ".jsonl" for out in job.outs):
         raise SettingError(
             "results for many files go to standard output, or to one --out that ends in .jsonl"
@@ -72,7 +72,7 @@ def _files(paths: Sequence[Path]) -> list[Path]:
 
 
 def _resume(out: Path, settings: str, stamps: dict[Path, str | None]) -> set[Path]:
-    """Drop a half-written line and those of failed or changed files. Return the files that need no redoing."""
+    """Drop a half-written line and those of failed or changed files. Return the files that are done."""
     try:
         *lines, unfinished = out.read_bytes().split(b"\n") if out.exists() else [b""]
         rows = [json.loads(line) for line in lines if line.strip()]

@@ -98,25 +98,25 @@ def pair(
         return None
 
     paired: list[Features | None] = []
-    missing, foreign, damaged = {}, [], {}
+    missing, foreign, damaged = set(), [], set()
     for row in rows:
         source = None
         try:
             if not holders(row.object_id):
-                missing[row.object_id] = None
+                missing.add(row.object_id)
             elif not row.cites_slots:
                 source = holders(row.object_id)[0]
             elif not _fits(row, k) or (source := holder_of(row.object_id, row.meta.get("partition"))) is None:
                 foreign.append(f"{row.place} ({row.object_id})")
         except ShapeError as error:
-            damaged[str(error)] = None
+            damaged.add(str(error))
         paired.append(source)
 
     places, faults = ", ".join(str(source.path) for source in sources), []
     if missing and not skip_missing:
-        faults.append(f"{len(missing)} objects are not in {places}: {some_of(list(missing))}")
+        faults.append(f"{len(missing)} objects are not in {places}: {some_of(sorted(missing))}")
     if damaged:
-        faults.append(f"{len(damaged)} objects cannot be read: {some_of(list(damaged), 3)}")
+        faults.append(f"{len(damaged)} objects cannot be read: {some_of(sorted(damaged), 3)}")
     if foreign:
         faults.append(
             f"{len(foreign)} rows cite slots of another partition than the K = {k} one in {places}: "

@@ -1,6 +1,7 @@
 """The network that a stage starts from: existing weights, plus whatever the recipe adds."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from accelerate import init_empty_weights
@@ -77,7 +78,7 @@ def _language_model(
 def _pretrained(source: Source, dtype: torch.dtype) -> tuple[PreTrainedModel, Vocabulary]:
     config = language_config(read_json(source.folder / "config.json"))
     try:
-        llm, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             source.weights_folder(),
             config=config,
             dtype=dtype,
@@ -86,6 +87,7 @@ def _pretrained(source: Source, dtype: torch.dtype) -> tuple[PreTrainedModel, Vo
         )
     except (OSError, ValueError, RuntimeError) as error:
         raise ModelError(f"cannot load the language model {source.name}: {error}") from error
+    llm, report = loaded
     if report["missing_keys"]:
         raise ModelError(f"{source.name} lacks the tensors {', '.join(sorted(report['missing_keys'])[:5])}")
     name = "tokenizer.json" if (source.folder / "tokenizer.json").exists() else "tokenizer.model"
@@ -103,7 +105,8 @@ def _add_tokens(
         llm.resize_token_embeddings(first + len(new), mean_resizing=False)
     if new and not untrained:
         for table in (llm.get_input_embeddings(), llm.get_output_embeddings()):
-            table.weight[first : first + len(new)] = table.weight[:first].mean(dim=0, dtype=torch.float32)
+            rows = table.get_parameter("weight")
+            rows[first : first + len(new)] = rows[:first].mean(dim=0, dtype=torch.float32)
     return Tokenizer(tokenizer.vocabulary, tokenizer.added | new)
 
 

@@ -57,7 +57,8 @@ class Facts:
 class Writer:
     def __init__(self, shapes: Sequence[LabelledShape], prompts: Prompts) -> None:
         self.prompts = prompts
-        by_category, by_source = defaultdict(set), defaultdict(set)
+        by_category: dict[str, set[str]] = defaultdict(set)
+        by_source: dict[tuple[str, str], set[str]] = defaultdict(set)
         for shape in shapes:
             by_category[shape.category].update(shape.names)
             by_source[shape.source, shape.category].update(shape.names)
@@ -141,7 +142,9 @@ class Writer:
         question = rng.choice(words.QUESTIONS["inventory"])
         if self.prompts.inventory and rng.random() < 0.5:
             question = self.prompts.inventory
-        return question, self._cite(facts, sorted(set(facts.owners) & set(facts.slots), key=str)) or UNNAMED
+        return question, self._cite(
+            facts, sorted(name for name in facts.slots if name in facts.owners)
+        ) or UNNAMED
 
     def _other(self, facts: Facts, rng: Random) -> Turn:
         if rng.random() < 0.25:

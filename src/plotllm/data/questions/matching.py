@@ -1,4 +1,4 @@
-"""One object's parts against its slots: the line of `alignment_k*.jsonl`, and the rows that follow from it."""
+"""One object's parts against its slots: its line of `alignment_k*.jsonl`, and its questions."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

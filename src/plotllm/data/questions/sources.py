@@ -18,47 +18,10 @@ from plotllm.geometry.patches import Patches, make_patches
 from plotllm.records import read_json
 
 # What modelling tools call things that nobody has named.
-MEANINGLESS = set(
-    [
-        "cube",
-        "plane",
-        "cylinder",
-        "sphere",
-        "icosphere",
-        "torus",
-        "cone",
-        "circle",
-        "bezier",
-        "beziercircle",
-        "beziercurve",
-        "nurbs",
-        "curve",
-        "mesh",
-        "object",
-        "obj",
-        "node",
-        "group",
-        "default",
-        "geometry",
-        "geo",
-        "shape",
-        "polysurface",
-        "poly",
-        "surface",
-        "primitive",
-        "scene",
-        "root",
-        "rootnode",
-        "material",
-        "mat",
-        "instance",
-        "copy",
-        "untitled",
-        "none",
-        "null",
-        "lod",
-        "grp",
-    ]
+MEANINGLESS = re.compile(
+    "cube|plane|cylinder|sphere|icosphere|torus|cone|circle|bezier|beziercircle|beziercurve|nurbs|curve|mesh|"
+    "object|obj|node|group|default|geometry|geo|shape|polysurface|poly|surface|primitive|scene|root|rootnode|"
+    "material|mat|instance|copy|untitled|none|null|lod|grp|[a-z]"
 )
 
 
@@ -139,9 +102,9 @@ class NamedMeshes(Labelled):
 
 def plain_name(name: str) -> str:
     """Return "wheel back left" for "Wheel_backLeft.001_Cube", and "" for "Cube.003"."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"^sweethome3d_(opening_on_)?", "", name))
-    words = [word for word in re.findall(r"[^\W\d_]+", spaced.lower()) if len(word) > 1 or not word.isascii()]
-    return " ".join(dict.fromkeys(word for word in words if word not in MEANINGLESS))
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    words = re.findall(r"[^\W\d_]+", spaced.lower())
+    return " ".join(dict.fromkeys(word for word in words if not MEANINGLESS.fullmatch(word)))
 
 
 class PartShards(Labelled):

@@ -1,0 +1,27 @@
+"""Print a benchmark's table, then one line of JSON with its speedup."""
+
+import argparse
+import json
+from importlib import import_module
+
+from rich.console import Console
+from rich.table import Table
+
+NAMES = ["geometry", "files", "questions", "prepare", "training", "evaluation", "server"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("name", choices=NAMES)
+    name = parser.parse_args().name
+    rows, speedup = import_module(f"benchmarks.{name}").run()
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    table = Table(*columns)
+    for row in rows:
+        cells = (row.get(column, "") for column in columns)
+        table.add_row(*(f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells))
+    Console(width=160, markup=False).print(table)
+    print(json.dumps({"benchmark": name, "speedup": round(speedup, 2), "rows": rows}))
+
+
+main()

@@ -1,0 +1,100 @@
+"""Example objects of our own making. None was used in training.
+
+`python -m plotllm.examples FOLDER` writes them as GLB files.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import trimesh
+from trimesh import Scene, Trimesh, creation, transformations
+
+from plotllm.atomic import atomic_path
+
+OAK, WALNUT, TEAL, CREAM, SLATE = (
+    (196, 148, 94),
+    (112, 76, 50),
+    (52, 128, 134),
+    (232, 226, 212),
+    (96, 108, 124),
+)
+Y_UP = transformations.rotation_matrix(-np.pi / 2, [1, 0, 0])
+
+
+def chair() -> Scene:
+    corners = [(x, z) for x in (-1, 1) for z in (-1, 1)]
+    legs = [_rod((0.22 * x, 0, 0.22 * z), (0.19 * x, 0.43, 0.19 * z), 0.021) for x, z in corners]
+    posts = [_rod((0.2 * x, 0.46, -0.21), (0.2 * x, 0.9, -0.27), 0.018) for x in (-1, 1)]
+    panel = _box((0.46, 0.3, 0.028), (0, 0, 0))
+    panel.apply_transform(transformations.compose_matrix(angles=(-0.135, 0, 0), translate=(0, 0.79, -0.24)))
+    seat = _box((0.48, 0.05, 0.48), (0, 0.45, 0))
+    return _scene(leg=(legs, WALNUT), seat=([seat], TEAL), backrest=([*posts, panel], OAK))
+
+
+def mug() -> Scene:
+    profile = [(0, 0), (0.034, 0), (0.042, 0.012), (0.044, 0.1), (0.04, 0.1), (0.038, 0.014), (0, 0.008)]
+    body = creation.revolve(profile, sections=48, transform=Y_UP).subdivide_to_size(0.012)
+    arc = [(0.042 + 0.036 * np.cos(a), 0.053 + 0.031 * np.sin(a), 0) for a in np.linspace(-1.57, 1.57, 17)]
+    handle = [_rod(start, end, 0.0065) for start, end in pairwise(arc)]
+    return _scene(body=([body], CREAM), handle=(handle, TEAL))
+
+
+def airplane() -> Scene:
+    along = np.linspace(0, 1, 41)
+    radii = 0.075 * np.sqrt(np.clip(along / 0.45, 0, 1) * (1 - np.clip((along - 0.8) / 0.2, 0, 1) ** 2))
+    fuselage = creation.revolve(np.column_stack([radii.round(6), 1.3 * along - 0.65]), sections=32)
+    wings = [_fin((0.05 * x, -0.02, 0.1), (0.68 * x, 0.02, -0.14), 0.3, 0.09) for x in (-1, 1)]
+    tails = [_fin((0, 0.01, -0.53), (0.25 * x, 0.02, -0.63), 0.15, 0.06) for x in (-1, 1)]
+    rudder = _fin((0, 0.02, -0.51), (0, 0.27, -0.64), 0.2, 0.07)
+    return _scene(
+        fuselage=([fuselage], CREAM), wing=(wings, SLATE), stabilizer=(tails, SLATE), rudder=([rudder], TEAL)
+    )
+
+
+EXAMPLES: dict[str, Callable[[], Scene]] = {"chair": chair, "mug": mug, "airplane": airplane}
+
+
+def write_example(name: str, folder: Path) -> Path:
+    """Write `<name>.glb`, which is +Y up and has one named node for each part."""
+    path = folder / f"{name}.glb"
+    with atomic_path(path) as scratch:
+        EXAMPLES[name]().export(scratch)
+    return path
+
+
+def _box(size: Sequence[float], middle: Sequence[float]) -> Trimesh:
+    return creation.box(size, transformations.translation_matrix(middle)).subdivide_to_size(0.04)
+
+
+def _rod(start: Sequence[float], end: Sequence[float], radius: float) -> Trimesh:
+    return creation.cylinder(radius, segment=[start, end], sections=16).subdivide_to_size(0.06)
+
+
+def _fin(root: Sequence[float], tip: Sequence[float], root_chord: float, tip_chord: float) -> Trimesh:
+    """A tapered slab from `root` to `tip`, with its chord along Z."""
+    fin, span = _box((0.5, 0.02, 0.25), (0.25, 0, 0)), np.subtract(tip, root)
+    out, thick, chord = (fin.vertices / [0.5, 1, 0.25]).T[:, :, None]
+    normal = np.cross([0, 0, 1], span) / np.linalg.norm(span[:2])
+    fin.vertices = (
+        root + out * span + thick * normal + chord * (root_chord + out * (tip_chord - root_chord)) * [0, 0, 1]
+    )
+    return fin
+
+
+def _scene(**parts: tuple[Sequence[Trimesh], tuple[int, int, int]]) -> Scene:
+    scene = Scene()
+    for name, (meshes, colour) in parts.items():
+        mesh = trimesh.util.concatenate(meshes)
+        linear = [*(np.array(colour) / 255) ** 2.2, 1.0]  # glTF stores linear light
+        material = trimesh.visual.material.PBRMaterial(name, baseColorFactor=linear, metallicFactor=0)
+        mesh.visual = trimesh.visual.TextureVisuals(material=material)
+        scene.add_geometry(mesh, node_name=name, geom_name=name)
+    return scene
+
+
+if __name__ == "__main__":
+    for example in EXAMPLES:
+        print(write_example(example, Path(sys.argv[1] if len(sys.argv) > 1 else ".")))
