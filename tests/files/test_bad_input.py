@@ -101,6 +101,12 @@ def test_unusable_geometry(source, cause):
     refused(source, cause)
 
 
+@pytest.mark.parametrize("end", ["vt 1.0 1.0", "v 1.0 0", "f 1/1 2/2"])
+def test_truncated_obj(tmp_path, end):
+    text = square_obj(tmp_path, "").read_text()
+    refused(write(tmp_path / "square.obj", text[: text.index(end) + len(end)]), "truncated")
+
+
 def test_distinct_points_are_found_late():
     assert len(read_cloud(np.vstack([np.zeros((9000, 3)), XYZ[: MIN_POINTS - 1]])).xyz) == 9063
 
@@ -130,6 +136,10 @@ def test_limits(tmp_path):
     twice = '<object id="{0}"><components>' + 2 * '<component objectid="{1}"/>' + "</components></object>"
     nest = threemf_square() + "".join(twice.format(level + 1, level) for level in range(1, 40))
     refused(threemf(tmp_path / "a.3mf", nest, '<item objectid="40"/>'), "instances, over the limit")
+
+
+def test_las_with_an_impossible_record_count(tmp_path, whole):
+    refused(write(tmp_path / "a.las", whole["a.las"][:103] + b"\x7f" + whole["a.las"][104:]), "header")
 
 
 def test_texture_limit(tmp_path):

@@ -138,6 +138,7 @@ def test_text_as_people_save_it(
         ("a.xyz", rows(XYZ, RGB, np.full(100, 255))),
         ("a.xyz", rows(XYZ, RGB / 255, NORMALS)),
         ("a.csv", [",b,g,r,z,y,x", *rows(np.arange(100), RGB[:, ::-1], XYZ[:, ::-1], separator=",")]),
+        ("a.txt", rows(np.arange(100), XYZ, RGB)),
         ("a.csv", ["0,1,2,3,4,5", *rows(XYZ, RGB, separator=",")]),
         ("a.csv", ["name,x,y,z,r,g,b", *(f"pole #1,{line}" for line in rows(XYZ, RGB, separator=","))]),
     ],
@@ -151,7 +152,7 @@ def test_ambiguous_colour_columns_are_reported(tmp_path):
         check(write(tmp_path / "a.xyz", "\n".join(rows(XYZ, RGB, RGB[::-1, 0]))))
 
 
-@pytest.mark.parametrize("cell", ["", "NaN", "n/a", "#DIV/0!"])
+@pytest.mark.parametrize("cell", ["", "NaN", "Infinity", "n/a", "#DIV/0!"])
 def test_a_missing_value_keeps_its_row(tmp_path, cell):
     shape = read_shape(write(tmp_path / "a.csv", "\n".join([f"{cell},1,2", *rows(XYZ, separator=",")])))
     assert (len(shape.anchors), len(shape.cloud.xyz)) == (101, 100)

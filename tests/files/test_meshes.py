@@ -1,3 +1,4 @@
+import re
 import struct
 
 import numpy as np
@@ -27,7 +28,11 @@ def test_faces_line_up_with_trimesh(tmp_path, suffix):
     (scene if suffix in ("glb", "3mf") else scene.to_mesh()).export(path, suffix.lower())
     shape = read_shape(path)
     assert (shape.name, shape.path, shape.kind) == (path.name, path, "mesh")
-    assert shape.up == read_shape(trimesh.load(path)).up == ("y" if suffix in ("glb", "OBJ") else "z")
+    assert (
+        shape.up
+        == read_shape(trimesh.load(path, force=None if suffix == "OBJ" else "mesh")).up
+        == ("y" if suffix in ("glb", "OBJ") else "z")
+    )
     assert np.allclose(shape.anchors, centres(path))
 
 
@@ -78,6 +83,17 @@ def test_stl_as_text_and_as_padded_binary_that_starts_with_solid(tmp_path):
         b"solid" + box.export(file_type="stl")[5:] + b"\0\0",
     ):
         assert np.allclose(read_shape(write(tmp_path / "a.stl", content)).anchors, box.triangles_center)
+
+
+def test_dae_instances(tmp_path):
+    path = tmp_path / "a.dae"
+    trimesh.creation.box().export(path)
+    text = path.read_text()
+    node = re.search(r'<node id="([^"]+)"', text)[1]
+    copy = f'<node id="copy"><translate>5 0 0</translate><instance_node url="#{node}"/></node>'
+    shape = read_shape(write(path, text.replace("</visual_scene>", f"{copy}</visual_scene>")))
+    assert len(shape.anchors) == 24
+    assert np.allclose(shape.anchors, centres(path))
 
 
 def test_3mf_components(tmp_path):

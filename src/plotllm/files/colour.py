@@ -25,7 +25,7 @@ def full_scale(values: np.ndarray) -> int:
     """Return the value of white. The values decide, since 16-bit fields often hold 8-bit colour."""
     if values.dtype == np.uint8:
         return 255
-    top = np.max(values, where=np.isfinite(values), initial=0)
+    top = np.max(values, where=values.dtype.kind != "f" or np.isfinite(values), initial=0)
     return 1 if top <= UNIT_CEILING else 255 if top < 256 else 65535
 
 
@@ -34,7 +34,7 @@ def unit_colour(values: ArrayLike | None) -> np.ndarray | None:
     if values is None or np.size(values) == 0:
         return None
     stored = np.asarray(values)[:, :3]
-    rgb = stored.astype(np.float32, order="C")
-    rgb /= full_scale(stored)
-    np.fmin(np.fmax(rgb, 0, out=rgb), 1, out=rgb)  # unlike clip, these also replace NaN
-    return rgb if rgb.any() else None
+    rgb = np.divide(stored, full_scale(stored), dtype=np.float32, order="C")
+    if stored.dtype not in (np.uint8, np.uint16):
+        np.fmin(np.fmax(rgb, 0, out=rgb), 1, out=rgb)  # unlike clip, these also replace NaN
+    return rgb if rgb[:1024].any() or rgb.any() else None

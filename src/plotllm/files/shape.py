@@ -103,9 +103,9 @@ def assemble(
 
 def _points_of(piece: Piece) -> tuple[Cloud, np.ndarray]:
     xyz, rgb = piece.positions(), piece.vertex_rgb
-    finite = finite_rows(xyz)
-    if finite.all():
+    if np.isfinite(xyz).all():
         return Cloud(xyz, rgb), xyz
+    finite = finite_rows(xyz)
     rgb = None if rgb is None else rgb[finite]
     return Cloud(xyz[finite], rgb if rgb is not None and rgb.any() else None), xyz
 

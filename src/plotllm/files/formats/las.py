@@ -1,5 +1,8 @@
 """LAS and LAZ, through laspy."""
 
+import struct
+from pathlib import Path
+
 import laspy
 import numpy as np
 
@@ -10,10 +13,12 @@ from plotllm.files.pieces import Piece
 from plotllm.files.source import Source
 
 _CHUNK = 1_000_000
+_RECORD_HEADER_BYTES = 54
 _CHANNELS = ("red", "green", "blue")
 
 
 def read(source: Source) -> list[Piece]:
+    _check_header(source.path)
     with laspy.open(source.path, read_evlrs=False) as file:
         count = file.header.point_count
         check_limits(points=count)
@@ -29,3 +34,11 @@ def read(source: Source) -> list[Piece]:
     if done < count:
         raise ShapeError(f"is truncated: it has {done:,} of its {count:,} points")
     return [Piece(xyz, vertex_rgb=unit_colour(rgb))]
+
+
+def _check_header(path: Path) -> None:
+    """laspy would spend minutes on a damaged count of metadata records, reading past the end."""
+    with path.open("rb") as file:
+        points_start, records = struct.unpack_from("<2I", file.read(104), 96)
+    if not records * _RECORD_HEADER_BYTES <= points_start <= path.stat().st_size:
+        raise ShapeError("is truncated, damaged or not LAS data: its header does not fit the file")

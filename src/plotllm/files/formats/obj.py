@@ -44,7 +44,9 @@ class _Lines:
 
 
 def read(source: Source) -> list[Piece]:
-    lines = _Lines(statements(source.path.read_bytes()))
+    data = source.path.read_bytes()
+    lines, finished = _Lines(statements(data)), data[-1:].isspace()
+    del data
     face_rows = lines.rows("f")
     check_limits(faces=len(face_rows))
     table = lines.table("v", 6, 3)
@@ -52,8 +54,14 @@ def read(source: Source) -> list[Piece]:
         raise ShapeError("has no vertices: it is empty or not an OBJ file")
     points = Piece(table[:, :3], vertex_rgb=unit_colour(table[:, 3:]))
     if not len(face_rows):
+        if len(lines.rows("vt")) or (len(lines.rows("mtllib")) and not finished):
+            raise ShapeError("is truncated: it ends before its faces")
         return [points]
+    return _meshes(source, lines, points, face_rows)
 
+
+def _meshes(source: Source, lines: _Lines, points: Piece, face_rows: np.ndarray) -> list[Piece]:
+    """Return a mesh for each material."""
     sizes, corners = _corners(lines, face_rows)
     if sizes[-1] < 3:
         raise ShapeError("is truncated: its last face is incomplete")
@@ -63,7 +71,6 @@ def read(source: Source) -> list[Piece]:
     names = ["", *lines.arguments("usemtl")]
     numbers = {name: number for number, name in enumerate(names)}
     material = np.array([numbers[name] for name in names])[np.searchsorted(lines.rows("usemtl"), face_rows)]
-    del lines
 
     pieces, starts = [], np.cumsum(sizes) - sizes
     widths = np.add.reduceat((corners >= 0).ravel(), 3 * starts, dtype=np.int32)  # numbers on each line

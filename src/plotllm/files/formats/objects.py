@@ -22,8 +22,14 @@ _ALPHA_KEYS = ("alphaMode", "alphaCutoff", "doubleSided")
 
 
 def suffix_of(geometry: Any) -> str:
-    """Return the suffix of the file that trimesh loaded this from; without a file, one that nothing has."""
-    return f".{geometry.source.file_type}"
+    """Return the suffix of the file that trimesh loaded this from, or "" if there is no trace of one."""
+    if geometry.source.file_type:
+        return f".{geometry.source.file_type}"
+    # Copying and merging lose the source, but keep some metadata.
+    members = geometry.geometry.values() if isinstance(geometry, trimesh.Scene) else [geometry]
+    if any("from_gltf_primitive" in each.metadata for each in members):
+        return ".gltf"
+    return Path(str(geometry.metadata.get("name", ""))).suffix.lower()
 
 
 def files_of(geometry: Any, pieces: list[Piece]) -> set[Path]:

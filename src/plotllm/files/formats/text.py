@@ -20,7 +20,7 @@ _SEPARATORS = (";", "\t", "|", ",", None)  # None is any run of white space
 _SHEET_ERROR = r"#(?:N/A|[A-Z/0]+[!?])"
 _MISSING = re.compile(rf"|n/?a|null|none|-?nan(?:\(ind\))?|-?1\.#\w+|{_SHEET_ERROR}", re.IGNORECASE)
 _COMMENT = re.compile(rf'(?:^"?\s*|(?<=\d)\s+|\s(?=# ))(?:(?!{_SHEET_ERROR})#|//|%|```).*')
-_DIGITS = re.compile(r"[-+−]?[\d.,]+(?:e[-+]?\d+)?|-?inf", re.IGNORECASE)
+_DIGITS = re.compile(r"[-+−]?[\d.,]+(?:e[-+]?\d+)?|[-+]?inf(?:inity)?", re.IGNORECASE)
 _SNIFF_LINES, _BLOCK_CHARACTERS = 1000, 2**20
 
 
@@ -48,6 +48,8 @@ def read(source: Source) -> list[Piece]:
         if (channels and not empty.size) or 0 < empty.sum() < 3:
             source.notices.append("its colour is incomplete: a red, green or blue column is missing or empty")
         return [named_points(dict(zip(layout.names, table.T, strict=True)))]
+    if table.shape[1] > 3 and (np.diff(table[:, 0]) == 1).all():  # the rows are numbered
+        table = table[:, 1:]
     return [unnamed_points(table, source.notices, intensity_first=source.path.suffix.lower() == ".pts")]
 
 
@@ -83,15 +85,7 @@ def _sniff(lines: list[str]) -> _Layout:
         raise ShapeError("has no points: expected one per line, with at least the three numbers x, y and z")
     width, numeric = kinds.most_common(1)[0][0]
 
-    def is_point(row: list[str]) -> bool:
-        """Broken points count too: they must be reported, not skipped as a title."""
-        cells = [row[column] for column in numeric if column < len(row)]
-        numbers = sum(bool(_DIGITS.fullmatch(cell) or (cell and _MISSING.fullmatch(cell))) for cell in cells)
-        if len(row) != width:
-            return numbers == len(row) >= 3
-        return numbers >= 2 and not (cells[0].isalpha() and not _MISSING.fullmatch(cells[0]))
-
-    start = next((number for number, row in enumerate(rows) if is_point(row)), 0)
+    start = next((number for number, row in enumerate(rows) if _is_point(row, width, numeric)), 0)
     if rows[start] == [str(column) for column in range(width)]:  # the header of an unnamed pandas table
         start += 1
     values = "".join(row[column] for row in rows[start:] if len(row) == width for column in numeric)
@@ -105,6 +99,15 @@ def _sniff(lines: list[str]) -> _Layout:
     return _Layout(
         separator, decimal_comma, start, width, list(numeric), None, rows[start - 1] if start else None
     )
+
+
+def _is_point(row: list[str], width: int, numeric: tuple[int, ...]) -> bool:
+    """Tell points from titles. Broken points count too: they must be reported, not skipped."""
+    cells = [row[column] for column in numeric if column < len(row)]
+    valid = [bool(cell and (_DIGITS.fullmatch(cell) or _MISSING.fullmatch(cell))) for cell in cells]
+    if len(row) != width:
+        return sum(valid) == len(row) >= 3
+    return sum(valid) >= 2 and (valid[0] or not cells[0].isalpha())
 
 
 def _header(lines: list[str], separator: str | None, width: int) -> list[str] | None:
