@@ -1,9 +1,15 @@
 import functools
 import importlib.util
+import io
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from miniature import tiny_model
+from small_data import write_named_meshes
+
+from plotllm.cli import main
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -48,3 +54,31 @@ def checkpoint(make_checkpoint, tmp_path_factory):
 @pytest.fixture(scope="session")
 def cases(shared):
     return shared / "reference/model_cases"
+
+
+@pytest.fixture
+def plotllm_command(monkeypatch, capsys):
+    """Run the command in this process, which saves importing torch again. Return (status, out, err)."""
+
+    def run(*arguments, stdin=""):
+        monkeypatch.setattr(sys, "argv", ["plotllm", *map(str, arguments)])
+        monkeypatch.setattr(sys, "stdin", io.StringIO(stdin))
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    """A saved model with random weights, a small encoder and K = 6."""
+    folder = tmp_path_factory.mktemp("tiny")
+    tiny_model(pointer_width=8).save(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def named_meshes(tmp_path_factory):
+    return write_named_meshes(tmp_path_factory.mktemp("named") / "meshes")

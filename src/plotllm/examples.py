@@ -5,7 +5,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +36,10 @@ def chair() -> Scene:
 def mug() -> Scene:
     profile = [(0, 0), (0.034, 0), (0.042, 0.012), (0.044, 0.1), (0.04, 0.1), (0.038, 0.014), (0, 0.008)]
     body = creation.revolve(profile, sections=48, transform=Y_UP).subdivide_to_size(0.012)
-    arc = [(0.042 + 0.036 * np.cos(a), 0.053 + 0.031 * np.sin(a), 0) for a in np.linspace(-1.57, 1.57, 17)]
-    handle = [_rod(start, end, 0.0065) for start, end in pairwise(arc)]
-    return _scene(body=([body], CREAM), handle=(handle, TEAL))
+    ring = [(0.031 + 0.0065 * np.cos(a), 0.0065 * np.sin(a)) for a in np.linspace(0, 2 * np.pi, 17)]
+    placed = transformations.compose_matrix(angles=(0, 0, -np.pi / 2), translate=(0.0405, 0.055, 0))
+    handle = creation.revolve(ring, angle=np.pi, sections=24, transform=placed)
+    return _scene(body=([body], CREAM), handle=([handle], TEAL))
 
 
 def airplane() -> Scene:

@@ -37,7 +37,9 @@ class PackFolder:
         return True
 
     def __getitem__(self, object_id: str) -> Encoding:
-        return packs.read_pack(self._file(object_id), self._featuriser.k)
+        return packs.read_pack(
+            self._file(object_id), self._featuriser.k, self._featuriser.encoder.config.width
+        )
 
     def is_released(self, object_id: str) -> bool:
         return packs.pack_encoder(self._file(object_id)) is None

@@ -33,9 +33,9 @@ def _opened(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
         raise ShapeError(f"{path} is not a usable pack: {reason}") from error
 
 
-def read_pack(path: Path, k: int) -> Encoding:
+def read_pack(path: Path, k: int, width: int = 384) -> Encoding:
     with _opened(path) as pack:
-        return _encoding(pack, k)
+        return _encoding(pack, k, width)
 
 
 def pack_encoder(path: Path) -> str | None:
@@ -78,7 +78,7 @@ def write_pack(path: Path, centers: np.ndarray, features: np.ndarray, encoder: s
         np.savez(scratch, **arrays)  # features barely compress, and trying costs more than the partition
 
 
-def _encoding(pack: Mapping[str, np.ndarray], k: int) -> Encoding:
+def _encoding(pack: Mapping[str, np.ndarray], k: int, width: int) -> Encoding:
     centers, patches = pack["patch_xyz"].astype(np.float32), pack["patch_feat"].astype(np.float32)
     if f"patch_r{k}" in pack and k != 64:
         labels = pack[f"patch_r{k}"].astype(np.int64)
@@ -90,6 +90,8 @@ def _encoding(pack: Mapping[str, np.ndarray], k: int) -> Encoding:
         raise ValueError(
             f"its centres {centers.shape}, features {patches.shape} and labels {labels.shape} disagree"
         )
+    if patches.shape[1] != width:
+        raise ValueError(f"its features are {patches.shape[1]} wide, not {width}")
     if not np.array_equal(np.unique(labels), np.arange(k)):
         raise ValueError(f"it has an empty region, or a label outside 0 to {k - 1}")
     # Without a class token, the patches' mean is the nearest stand-in for a summary of the object.

@@ -25,6 +25,8 @@ class Piece:
     materials: Sequence["Material | None"] = (None,)
     face_material: np.ndarray | None = None  # int (F,), where there are several materials
     transform: np.ndarray | None = None  # float64 (4, 4)
+    groups: Sequence[tuple[str, ...]] = ((),)  # what the file calls each group, the most specific name first
+    face_group: np.ndarray | None = None  # int (F,), where there are several groups
 
     def __len__(self) -> int:
         """The number of things that get a label: faces, or else points."""

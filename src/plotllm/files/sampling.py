@@ -18,8 +18,8 @@ _GOLDEN = (5**0.5 - 1) / 2
 _SWEEP = np.array([1.0, _GOLDEN, np.pi / 10])  # a direction along which no grid has ties
 
 
-def sample_surface(meshes: Sequence[Piece], notices: list[str]) -> tuple[Cloud, np.ndarray]:
-    """Return a sample of the meshes in random order, and their face centroids, float64 (F, 3)."""
+def sample_surface(meshes: Sequence[Piece], notices: list[str]) -> tuple[Cloud, np.ndarray, np.ndarray]:
+    """Return a sample of the meshes in random order, their face centroids (F, 3), and each sample's face."""
     centroids, areas = _measure(meshes)
     rng = np.random.default_rng(0)
     faces, weights = _choose(centroids, areas, rng)
@@ -35,7 +35,7 @@ def sample_surface(meshes: Sequence[Piece], notices: list[str]) -> tuple[Cloud, 
     rgb = paint.finish(notices)
     # A mesh that is cut away almost entirely is more likely a wrong alpha channel than an empty object.
     order = rng.permutation(np.flatnonzero(paint.visible) if paint.visible.sum() >= _MIN_VISIBLE else SAMPLES)
-    return Cloud(xyz[order], None if rgb is None else rgb[order]), centroids
+    return Cloud(xyz[order], None if rgb is None else rgb[order]), centroids, faces[order]
 
 
 def face_colours(meshes: Sequence[Piece]) -> np.ndarray | None:

@@ -26,9 +26,23 @@ class Shape:
     up: str  # assumed from the format
     cloud: Cloud = field(repr=False)  # every finite point, or a dense sample of the surface
     anchors: np.ndarray = field(repr=False)  # float64 (N, 3): face centroids, then input points
-    samples: int = field(repr=False)  # how many of the cloud's first points were sampled from faces
+    sample_faces: np.ndarray = field(repr=False)  # the face that each of the cloud's first points lies on
     pieces: tuple[Piece, ...] = field(repr=False)  # the geometry behind the anchors, in their order
     inputs: frozenset[Path] = field(repr=False)  # the file and its side files, never to be overwritten
+
+    def cloud_rows(self) -> np.ndarray:
+        """Return the anchor that each point of the cloud belongs to."""
+        faces = sum(len(piece) for piece in self.pieces if piece.faces is not None)
+        return np.concatenate([self.sample_faces, faces + np.flatnonzero(finite_rows(self.anchors[faces:]))])
+
+    def groups(self) -> tuple[list[tuple[str, ...]], np.ndarray]:
+        """Return the file's names for each of its nodes or groups, and the group of each anchor."""
+        numbers: dict[tuple[str, ...], int] = {}
+        rows = []
+        for piece in self.pieces:
+            own = np.array([numbers.setdefault(names, len(numbers)) for names in piece.groups])
+            rows.append(np.full(len(piece), own[0]) if piece.face_group is None else own[piece.face_group])
+        return list(numbers), np.concatenate(rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,15 +103,24 @@ def assemble(
     found = [_points_of(piece) for piece in loose]
     for mesh in meshes:
         check_corners(mesh.corners(), len(mesh.vertices))
+    sample_faces = np.zeros(0, np.int64)
     if meshes:
-        found.insert(0, sample_surface(meshes, notices))
+        sample, centroids, sample_faces = sample_surface(meshes, notices)
+        found.insert(0, (sample, centroids))
     cloud = _join([cloud for cloud, _ in found])
     _check_spread(cloud.xyz)
     anchors = concatenate([anchors for _, anchors in found])
     inputs = frozenset([*side_files, *([Path(path).resolve()] if path else [])])
-    samples = len(found[0][0].xyz) if meshes else 0
     return Shape(
-        name, path, "mesh" if meshes else "points", up, cloud, anchors, samples, (*meshes, *loose), inputs
+        name,
+        path,
+        "mesh" if meshes else "points",
+        up,
+        cloud,
+        anchors,
+        sample_faces,
+        (*meshes, *loose),
+        inputs,
     )
 
 

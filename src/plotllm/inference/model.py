@@ -94,9 +94,9 @@ class Model:
         save_network(self.network, Path(folder).expanduser())
 
     def _open_pack(self, path: Path) -> Object:
-        encoding = packs.read_pack(path, self.config.k)
         if fault := packs.mismatch(path, self.network.featuriser):
             raise ShapeError(f"{path} {fault}. Open the original cloud, or use the pack's own model")
+        encoding = packs.read_pack(path, self.config.k, self.config.encoder.width)
         shape = point_shape(encoding.centers, name=path.name, path=path)
         return Object(self.name, Respondent(self.network, encoding), shape, "z", None)
 

@@ -91,7 +91,7 @@ class NamedMeshes(Labelled):
 
     def labels(self, object_id: str, shape: Shape, patches: Patches) -> Labels:
         groups, group_of_row = shape.groups()
-        plain = [plain_name(group) for group in groups]
+        plain = [next(filter(None, map(plain_name, names)), "") for names in groups]
         names = sorted(set(plain) - {""})
         part_of_group = np.array([names.index(name) if name else UNNAMED for name in plain])
         parts = part_of_group[group_of_row[shape.cloud_rows()[patches.source_rows]]]
@@ -102,6 +102,7 @@ class NamedMeshes(Labelled):
 
 def plain_name(name: str) -> str:
     """Return "wheel back left" for "Wheel_backLeft.001_Cube", and "" for "Cube.003"."""
+    name = re.sub(r"^sweethome3d_(opening_on_[a-z]+_\d+_)?", "", name)  # that program's animation marks
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     words = re.findall(r"[^\W\d_]+", spaced.lower())
     return " ".join(dict.fromkeys(word for word in words if not MEANINGLESS.fullmatch(word)))

@@ -55,17 +55,18 @@ class _Walk:
             )
         return sum(map(self.count, getattr(node, "children", None) or []))
 
-    def _place(self, node: Any, transform: np.ndarray) -> Iterator[Piece]:
+    def _place(self, node: Any, transform: np.ndarray, name: str = "") -> Iterator[Piece]:
         if isinstance(node, collada.scene.GeometryNode):
             bound = {binding.symbol: binding.target for binding in node.materials}
             for symbol, mesh in self.meshes(node.geometry):
                 material = self.material(bound[symbol]) if symbol in bound else None
                 # Vertex colours replace a plain material, as they do in the programs that write both.
                 painted = mesh.vertex_rgb is not None and not (material and material.texture)
-                yield replace(mesh, materials=[None if painted else material], transform=transform)
+                named = replace(mesh, groups=[(name, node.geometry.name)], transform=transform)
+                yield replace(named, materials=[None if painted else material])
         elif self.count(node):
             for child in node.children:
-                yield from self._place(child, transform @ node.matrix)
+                yield from self._place(child, transform @ node.matrix, node.name or name)
 
     def _material(self, material: Any) -> Material | None:
         diffuse, name = material.effect.diffuse, material.name or material.id

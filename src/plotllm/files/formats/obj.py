@@ -72,16 +72,31 @@ def _meshes(source: Source, lines: _Lines, points: Piece, face_rows: np.ndarray)
     numbers = {name: number for number, name in enumerate(names)}
     material = np.array([numbers[name] for name in names])[np.searchsorted(lines.rows("usemtl"), face_rows)]
 
+    groups, group = _named_groups(lines, face_rows)
+
     pieces, starts = [], np.cumsum(sizes) - sizes
     widths = np.add.reduceat((corners >= 0).ravel(), 3 * starts, dtype=np.int32)  # numbers on each line
-    for polygons in _groups(material):
+    for polygons in _by_material(material):
         places, polygon = triangulate(sizes[polygons], starts[polygons])
         if np.ptp(widths[polygons]):  # where an OBJ's lines differ, trimesh keeps a polygon in one run
-            places = places[np.argsort(polygon, kind="stable")]
+            order = np.argsort(polygon, kind="stable")
+            places, polygon = places[order], polygon[order]
         name = names[material[polygons[0]]]
         if len(places):
-            pieces.append(_painted(_mesh(points, attributes, corners[places.ravel()]), library.get(name)))
+            mesh = _painted(_mesh(points, attributes, corners[places.ravel()]), library.get(name))
+            pieces.append(replace(mesh, groups=groups, face_group=group[polygons][polygon]))
     return pieces
+
+
+def _named_groups(lines: _Lines, face_rows: np.ndarray) -> tuple[list[tuple[str, ...]], np.ndarray]:
+    """Return the names that hold after each `o` or `g` line, and which of those each face follows."""
+    rows = np.union1d(lines.rows("o"), lines.rows("g"))
+    groups: list[tuple[str, ...]] = [()]
+    whole = ""
+    for line in lines.lines[rows]:
+        whole = line[2:] if line[0] == "o" else whole
+        groups.append((line[2:], whole))
+    return groups, np.searchsorted(rows, face_rows)
 
 
 def _corners(lines: _Lines, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -114,7 +129,7 @@ def _block(faces: list[str]) -> tuple[np.ndarray, np.ndarray]:
     return np.array([len(face) for face in words]), numbers
 
 
-def _groups(material: np.ndarray) -> list[np.ndarray]:
+def _by_material(material: np.ndarray) -> list[np.ndarray]:
     """Return each material's polygons. Like trimesh, start with the material that appears last."""
     order = np.argsort(material, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(material[order])) + 1)

@@ -60,12 +60,15 @@ def pieces_of(geometry: Any) -> list[Piece]:
 def placed(pieces: Mapping[str, Piece], graph: Any) -> list[Piece]:
     """Return an instance for each node of a scene graph, in the order in which trimesh merges them."""
     check_limits(instances=len(graph.nodes_geometry))
-    nodes = (graph[node] for node in graph.nodes_geometry)
-    return [
-        replace(pieces[name], transform=None if np.array_equal(matrix, np.eye(4)) else np.array(matrix))
-        for matrix, name in nodes
-        if name in pieces
-    ]
+    instances = []
+    for node in graph.nodes_geometry:
+        matrix, name = graph[node]
+        parent = graph.transforms.parents.get(node)
+        names = (str(node), str(name), *([] if parent == graph.base_frame else [str(parent)]))
+        transform = None if np.array_equal(matrix, np.eye(4)) else np.array(matrix)
+        if name in pieces:
+            instances.append(replace(pieces[name], transform=transform, groups=[names]))
+    return instances
 
 
 def vertex_colours(stored: np.ndarray | None) -> tuple[np.ndarray | None, bool]:

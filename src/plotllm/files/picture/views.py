@@ -32,7 +32,7 @@ class View:
 def render_views(shape: Shape, parts: Sequence[Part], up: str, width: int, height: int) -> list[View]:
     """Return views at one scale, together at most `width` wide, and at most `height` high."""
     # Faces are drawn whole, so a mesh with much cut out by its textures is drawn as its points.
-    samples = shape.samples if shape.samples > 0.98 * SAMPLES else 0
+    samples = len(shape.sample_faces) if len(shape.sample_faces) > 0.98 * SAMPLES else 0
     rows = _thinned(len(shape.cloud.xyz), samples)
     labels = part_labels([part.cloud_mask[rows] for part in parts], len(rows))
     colours = _colours(shape, rows, labels, len(parts))

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Literal
 
 import torch
-from safetensors.torch import save_file
 
 from plotllm.atomic import atomic_path
 from plotllm.errors import ModelError
 from plotllm.model.checkpoints.loading import describe
 from plotllm.model.checkpoints.source import Source
-from plotllm.model.checkpoints.weights import fill, read_tensor_file, read_weights
+from plotllm.model.checkpoints.weights import fill, read_tensor_file, read_weights, write_weights
 from plotllm.model.config import EncoderConfig, ModelConfig
 from plotllm.model.encoder import PointEncoder
 from plotllm.model.encoding import Featuriser
@@ -30,7 +29,7 @@ class Manifest(Settings):
 def save_encoder(encoder: PointEncoder, folder: Path) -> None:
     with atomic_path(folder) as scratch:
         write_json(scratch / MANIFEST, Manifest(encoder=encoder.config).model_dump())
-        save_file(encoder.state_dict(), scratch / "model.safetensors")
+        write_weights(encoder.state_dict(), scratch / MANIFEST)
 
 
 def is_whole_model(source: Source) -> bool:

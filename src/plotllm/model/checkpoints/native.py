@@ -5,15 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from safetensors.torch import save_file
 from torch import Tensor
 
 from plotllm.atomic import atomic_path
 from plotllm.errors import ModelError, OutputError
-from plotllm.model.checkpoints.weights import distinct_state
+from plotllm.model.checkpoints.weights import distinct_state, write_weights
 from plotllm.model.config import ModelConfig
 from plotllm.model.network import Network
-from plotllm.records import read_json
+from plotllm.records import read_json, write_json
 from plotllm.settings import Settings
 
 MANIFEST = "plotllm.json"
@@ -56,9 +55,6 @@ def save_network(network: Network, folder: Path, state: Mapping[str, Tensor] | N
     }
     state = distinct_state(network) if state is None else state
     with atomic_path(folder) as scratch:
-        scratch.mkdir()
-        (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+        write_json(scratch / MANIFEST, manifest)
         (scratch / tokenizer.vocabulary.file_name).write_bytes(tokenizer.vocabulary.data)
-        save_file(
-            {name: each.detach().contiguous() for name, each in state.items()}, scratch / "model.safetensors"
-        )
+        write_weights(state, scratch / MANIFEST)

@@ -1,13 +1,14 @@
 """Reading tensors into a module. Nothing is ever left at a random value, and no code is run."""
 
 import pickle
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from plotllm.errors import ModelError
@@ -31,6 +32,13 @@ def read_tensor_file(path: Path) -> dict[str, Any]:
     if not isinstance(stored, dict):
         raise ModelError(f"{path} does not hold named tensors")
     return stored
+
+
+def write_weights(state: Mapping[str, Tensor], manifest: Path) -> None:
+    """Write `model.safetensors` beside a manifest, and as readable: safetensors makes its files private."""
+    path = manifest.with_name("model.safetensors")
+    save_file({name: tensor.detach().contiguous() for name, tensor in state.items()}, path)
+    shutil.copymode(manifest, path)
 
 
 def read_weights(folder: Path) -> dict[str, Any]:
