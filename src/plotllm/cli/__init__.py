@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from plotllm.cli import asking, training
+from plotllm.cli import asking, training, view
 from plotllm.errors import PlotLLMError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for command in (
     asking.describe,
     asking.chat,
     asking.regions,
+    view.view,
     training.prepare,
     training.build_qa,
     training.train,

@@ -1,0 +1,49 @@
+"""The viewer and the HTTP API."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from plotllm.cli import options as o
+from plotllm.errors import SettingError
+from plotllm.extras import require
+
+
+def view(
+    file: Annotated[Path | None, Argument(help="The 3D file that the page starts with.")] = None,
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8080,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
+    host: Annotated[
+        str, Option(help="The address to listen on. Any but loopback needs --token.")
+    ] = "127.0.0.1",
+    token: Annotated[
+        str | None, Option(envvar="PLOTLLM_TOKEN", help="A secret that every client must send.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(help="Another name that clients reach the server by. Needs --token.")
+    ] = None,
+    upload_mb: Annotated[int, Option(min=1, help="The largest upload.")] = 200,
+    memory_mb: Annotated[int, Option(min=1, help="The budget for encoded objects and their caches.")] = 2000,
+    disk_mb: Annotated[int, Option(min=1, help="The budget for uploaded files.")] = 4000,
+    model: o.ModelName = None,
+    up: o.Up = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    group_patches: o.GroupPatches = False,
+) -> None:
+    """Click parts and chat in the browser, and serve the HTTP API."""
+    from plotllm.cli.job import Job
+    from plotllm.web.address import Address
+    from plotllm.web.limits import Limits
+
+    if up and not file:
+        raise SettingError("--up needs FILE; the page has a control for the files that it opens")
+    if upload_mb > disk_mb:
+        raise SettingError(f"--disk-mb must be at least --upload-mb, which is {upload_mb}")
+    address = Address(host, port, token, allow_host or [])
+    job = Job(model, device, dtype, group_patches, up, as_json=False, outs=[], separate=False)
+    with address.listen() as listener:
+        serve = require("plotllm.web.server", "web").serve
+        limits, path = Limits(upload_mb, memory_mb, disk_mb), file and file.expanduser().absolute()
+        serve(job.model, address, listener, limits, path, job.up, browser=not no_browser)

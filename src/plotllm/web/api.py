@@ -1,0 +1,148 @@
+"""The HTTP API."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable
+from typing import Annotated, TypeVar
+
+import anyio
+from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
+from fastapi.responses import StreamingResponse
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel
+
+from plotllm import PlotLLMError
+from plotllm.web import schemas
+from plotllm.web.display import RegionGrid
+from plotllm.web.limits import MAX_FILES, MB
+from plotllm.web.service import Service
+
+Result = TypeVar("Result")
+
+MEDIA_TYPES = {
+    "glb": "model/gltf-binary",
+    "ply": "application/octet-stream",
+    "json": "application/json",
+    "png": "image/png",
+}
+
+
+def api_routes(service: Service) -> APIRouter:
+    # The guard checks the token; this only lets the OpenAPI page ask for it.
+    token = HTTPBearer(auto_error=False, description="Needed if the server was started with --token.")
+    api = APIRouter(
+        prefix="/api", dependencies=[Depends(token)], responses={"4XX": {"model": schemas.Problem}}
+    )
+
+    @api.get("/status", tags=["server"])
+    async def status() -> schemas.Status:
+        """The model, the limits and the load."""
+        return service.status()
+
+    _add_objects(api, service)
+    _add_questions(api, service)
+    _add_files(api, service)
+    return api
+
+
+def _add_objects(api: APIRouter, service: Service) -> None:
+    @api.post(
+        "/objects",
+        tags=["objects"],
+        status_code=201,
+        max_body_size=service.limits.upload_mb * MB,
+        form_limits={"max_files": MAX_FILES},
+    )
+    async def upload(
+        files: list[UploadFile], up: Annotated[schemas.Up | None, Form()] = None
+    ) -> schemas.ObjectInfo:
+        """Encode one 3D file, sent with its side files. `up` defaults to y for glTF and OBJ, else z."""
+        return await service.upload([(file.filename or "", file.file) for file in files], up)
+
+    @api.get("/objects/{id}", tags=["objects"])
+    async def regions(id: str) -> schemas.ObjectInfo:
+        """The object's regions, which `<part_0>`, `<part_1>` and so on stand for."""
+        return await service.info(id)
+
+    @api.patch("/objects/{id}", tags=["objects"])
+    async def turn(id: str, turning: schemas.Turning) -> schemas.ObjectInfo:
+        """Correct the up axis. The object is encoded again, so its slots change."""
+        return await service.turn(id, turning.up)
+
+    @api.delete("/objects/{id}", tags=["objects"], status_code=204)
+    async def delete(id: str) -> None:
+        """Forget the object and remove its files."""
+        service.delete(id)
+
+
+def _add_questions(api: APIRouter, service: Service) -> None:
+    @api.post("/objects/{id}/find", tags=["questions"])
+    async def find(id: str, finding: schemas.Finding, request: Request) -> schemas.Found:
+        """Select the part that a phrase describes."""
+        return await _while_connected(request, service.find(id, finding))
+
+    @api.post("/objects/{id}/parts", tags=["questions"])
+    async def parts(id: str, request: Request) -> list[schemas.Part]:
+        """Name all the parts."""
+        return await _while_connected(request, service.parts(id))
+
+    @api.post("/objects/{id}/describe", tags=["questions"], response_model=schemas.Answer)
+    async def describe(id: str, describing: schemas.Describing, request: Request) -> object:
+        """Describe some slots, or the whole object."""
+        return await ask(id, await service.describing(id, describing), request)
+
+    @api.post("/objects/{id}/ask", tags=["questions"], response_model=schemas.Answer)
+    async def ask(id: str, asking: schemas.Asking, request: Request) -> object:
+        """Send a question as written. The server keeps no conversation: send the earlier turns along."""
+        events = service.ask(id, asking)
+        if not asking.stream:
+            return await _while_connected(request, _last(events))
+        # Awaited first, so that a bad question still gets an error status.
+        first = await _while_connected(request, anext(events))
+        return StreamingResponse(_lines(first, events), media_type="application/jsonl")
+
+
+def _add_files(api: APIRouter, service: Service) -> None:
+    @api.post("/objects/{id}/export", tags=["objects"], response_class=Response)
+    async def export(id: str, exporting: schemas.Exporting, request: Request) -> Response:
+        """The object with its parts marked, in the upload's own coordinates."""
+        content = await _while_connected(request, service.export(id, exporting))
+        headers = {"Content-Disposition": f'attachment; filename="parts.{exporting.format}"'}
+        return Response(content, headers=headers, media_type=MEDIA_TYPES[exporting.format])
+
+    @api.get("/objects/{id}/surface", include_in_schema=False)
+    async def surface(id: str) -> Response:
+        return Response(await service.surface(id), media_type=MEDIA_TYPES["glb"])
+
+    @api.get("/objects/{id}/grid", include_in_schema=False)
+    async def grid(id: str) -> RegionGrid:
+        return await service.region_grid(id)
+
+
+async def _while_connected(request: Request, work: Awaitable[Result]) -> Result:
+    """Cancel `work` if the client leaves. Starlette does that only for a response that is streaming."""
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        scope.cancel()
+
+    with anyio.CancelScope() as scope:
+        watcher = asyncio.create_task(watch())
+        try:
+            return await work
+        finally:
+            watcher.cancel()
+    raise PlotLLMError("the connection was closed")
+
+
+async def _last(events: AsyncIterator[Result]) -> Result:
+    return [event async for event in events][-1]
+
+
+async def _lines(first: BaseModel, rest: AsyncIterator[BaseModel]) -> AsyncIterator[str]:
+    yield first.model_dump_json() + "\n"
+    try:
+        async for event in rest:
+            yield event.model_dump_json() + "\n"
+    except PlotLLMError as error:
+        yield schemas.Problem(detail=str(error)).model_dump_json() + "\n"

@@ -1,0 +1,54 @@
+"""Text in which the cited parts are coloured chips."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from nicegui import ui
+
+from plotllm.inference.results import CITATION
+from plotllm.model.text import cited_slots
+from plotllm.web.page.stage import Colours, Stage, colour
+
+
+@dataclass(frozen=True)
+class Chip:
+    name: str
+    slots: Sequence[int]
+    colour: str
+
+    @property
+    def colours(self) -> Colours:
+        return dict.fromkeys(self.slots, self.colour)
+
+
+def region_chip(slot: int) -> Chip:
+    return Chip("", [slot], colour(slot))
+
+
+def split_citations(text: str, k: int) -> Iterator[str | Chip]:
+    """A named run of part tokens is one chip in a colour of its own; a bare token has its region's."""
+    done = named = 0
+    for found in CITATION.finditer(text):
+        slots = cited_slots(found["run"])
+        if slots[-1] >= k:
+            continue
+        yield text[done : found.start()]
+        if found["name"]:
+            yield Chip(found["name"], slots, colour(named))
+            named += 1
+        else:
+            yield from map(region_chip, slots)
+        done = found.end()
+    yield text[done:]
+
+
+def draw_chip(chip: Chip, stage: Stage, choose: Callable[[Chip], None]) -> ui.element:
+    with ui.element("button").classes("chip").style(f"--colour: {chip.colour}") as button:
+        if chip.name:
+            ui.label(chip.name).classes("name")
+        ui.label(" ".join(map(str, chip.slots))).classes("slots")
+    button.props["title"] = " ".join(f"<part_{slot}>" for slot in chip.slots)
+    button.on("click", lambda: choose(chip))
+    button.on("mouseenter", js_handler=stage.in_browser(f"preview({json.dumps(chip.colours)})"))
+    return button.on("mouseleave", js_handler=stage.in_browser("preview(null)"))

@@ -1,0 +1,105 @@
+"""What requests and responses hold."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+import plotllm
+from plotllm.web.limits import MAX_CHARACTERS, MAX_EXPORTED_PARTS, MAX_NEW_TOKENS, Limits
+
+Up = Literal["x", "y", "z", "-x", "-y", "-z"]
+Format = Literal["glb", "ply", "json", "png"]
+Text = Annotated[str, Field(min_length=1, max_length=MAX_CHARACTERS)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Turning(Body):
+    up: Up
+
+
+class Finding(Body):
+    text: Text = Field(examples=["the backrest"])
+
+
+class Decoding(Body):
+    max_new_tokens: int = Field(128, ge=1, le=MAX_NEW_TOKENS)
+    temperature: float = Field(0, ge=0, description="0 is greedy.")
+    seed: int = Field(0, ge=0, lt=2**64)
+    stream: bool = Field(False, description='JSON Lines: {"piece": ...} as text arrives, then the answer.')
+
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(include={"max_new_tokens", "temperature", "seed"})
+
+
+class Asking(Decoding):
+    question: Text = Field(examples=["What is <part_3> for?"])
+    history: list[tuple[str, str]] = Field([], description="Earlier [question, answer] pairs.", examples=[[]])
+
+
+class Describing(Decoding):
+    slots: list[int] | None = Field(None, description="Without them, the whole object.", examples=[[1, 4]])
+
+
+class Part(Body):
+    name: str = Field("", max_length=MAX_CHARACTERS)
+    slots: list[int]
+
+    @classmethod
+    def of(cls, selection: "plotllm.Selection") -> Self:
+        return cls(name=selection.name[:MAX_CHARACTERS], slots=selection.slots)
+
+
+class Exporting(Body):
+    format: Format = "glb"
+    parts: list[Part] | None = Field(
+        None, max_length=MAX_EXPORTED_PARTS, description="Without them, the model names all the parts."
+    )
+
+
+class Found(BaseModel):
+    name: str
+    slots: list[int] = Field(description="Empty if the model found no such part.")
+    text: str = Field(description="The model's answer.")
+
+
+class Piece(BaseModel):
+    piece: str
+
+
+class Answer(BaseModel):
+    question: str
+    text: str
+    slots: list[int] = Field(description="Every slot that the text cites.")
+    parts: list[Part]
+
+
+class Region(BaseModel):
+    slot: int
+    count: int
+    neighbours: list[int]
+
+
+class ObjectInfo(BaseModel):
+    id: str = Field(description="Whoever holds it can use the object.")
+    file: str
+    up: Up
+    unit: Literal["faces", "points"] = Field(description="What the regions count, and exports index.")
+    regions: list[Region]
+    notices: list[str]
+
+
+class Status(BaseModel):
+    model: str
+    device: str
+    dtype: str
+    part_tokens: bool = Field(description="Without them, a model can only answer about whole objects.")
+    limits: Limits
+    memory_used_mb: float
+    answers_running: int
+
+
+class Problem(BaseModel):
+    detail: str

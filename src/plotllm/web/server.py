@@ -1,0 +1,87 @@
+"""The page and the API on one server. NiceGUI's state is global, so a process runs one."""
+
+import socket
+import threading
+import webbrowser
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from importlib.metadata import version
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+from nicegui import ui
+
+from plotllm import Model
+from plotllm.progress import note
+from plotllm.web import problems
+from plotllm.web.address import Address
+from plotllm.web.api import api_routes
+from plotllm.web.guard import Guard
+from plotllm.web.limits import MAX_JSON_BYTES, Limits
+from plotllm.web.page.viewer import STATIC, Viewer
+from plotllm.web.service import Service
+
+
+def serve(
+    model: Model,
+    address: Address,
+    listener: socket.socket,
+    limits: Limits,
+    file: Path | None,
+    up: str | None,
+    browser: bool,
+) -> None:
+    """Serve until interrupted. Every page starts with `file`, if there is one."""
+    with closing(Service(model, limits)) as service:
+        if file:
+            service.preload(file, up)
+        app = _app(service, address)
+        _add_page(app, service, file, up)
+        url = address.url(listener)
+        print(url, flush=True)
+        note("Ctrl+C stops the server. The API is described at /docs.")
+        if browser:  # a browser inside the terminal would block
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        # Without an access log, because paths hold object ids and the token.
+        config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=2)
+        uvicorn.Server(config).run([listener])
+
+
+def _app(service: Service, address: Address) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with closing(service):  # here too, because uvicorn ends the process on SIGTERM
+            yield
+
+    app = FastAPIOffline(
+        title="plotllm",
+        version=version("plotllm"),
+        summary="Upload a 3D object, then find, describe, ask about and export its parts.",
+        redoc_url=None,
+        lifespan=lifespan,
+        max_body_size=MAX_JSON_BYTES,
+        exception_handlers=dict.fromkeys(problems.MISTAKES, problems.respond),
+    )
+    app.include_router(api_routes(service))
+    app.add_middleware(Guard, [address.host, *address.other_names], address.token, service.limits.upload_mb)
+    return app
+
+
+def _add_page(app: FastAPI, service: Service, file: Path | None, up: str | None) -> None:
+    @ui.page("/")
+    async def page() -> None:
+        await Viewer(service).start(file, up)
+
+    ui.add_css(STATIC / "page.css", shared=True)
+    ui.run_with(
+        app,
+        title="plotllm",
+        favicon=STATIC / "icon.svg",
+        language="en-US",
+        tailwind=False,
+        binding_refresh_interval=None,
+        reconnect_timeout=30,
+        show_welcome_message=False,
+    )

@@ -1,0 +1,121 @@
+"""Everything that the page and the API can do. Slow work runs in threads, so the server stays responsive."""
+
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import anyio
+from anyio import to_thread
+
+from plotllm import Model, Object, Selections
+from plotllm.examples import EXAMPLES, write_example
+from plotllm.web import display, schemas
+from plotllm.web.limits import ANSWERS_AT_ONCE, FILES_AT_ONCE, MB, Limits
+from plotllm.web.store import Store
+from plotllm.web.uploads import Stored, save_upload
+
+Result = TypeVar("Result")
+
+
+class Service:
+    def __init__(self, model: Model, limits: Limits) -> None:
+        # Answers, errors and exports name the model, and a folder's path is not for clients.
+        folder = Path(model.name).expanduser()
+        self.model = Model(model.network, folder.resolve().name if folder.is_dir() else model.name)
+        self.limits = limits
+        self._store = Store(self.model, limits)
+        self._root = Path(tempfile.mkdtemp(prefix="plotllm-"))
+        self._answers, self._files = anyio.Semaphore(ANSWERS_AT_ONCE), anyio.CapacityLimiter(FILES_AT_ONCE)
+        self.examples = {name: write_example(name, self._root / "examples") for name in EXAMPLES}
+
+    def preload(self, path: Path, up: str | None) -> None:
+        """Encode a file before the server starts, so that a bad one stops it from starting."""
+        self._store.add(Stored(path), up)
+
+    def close(self) -> None:
+        shutil.rmtree(self._root, ignore_errors=True)
+
+    def status(self) -> schemas.Status:
+        return schemas.Status(
+            model=self.model.name,
+            device=self.model.device,
+            dtype=self.model.dtype,
+            part_tokens=self.model.config.part_tokens,
+            limits=self.limits,
+            memory_used_mb=self._store.memory_bytes / MB,
+            answers_running=ANSWERS_AT_ONCE - self._answers.value,
+        )
+
+    async def upload(self, files: Sequence[tuple[str, BinaryIO]], up: str | None) -> schemas.ObjectInfo:
+        return await self.info(await self._work(lambda: self._store.add(save_upload(files, self._root), up)))
+
+    async def open(self, path: Path, up: str | None = None) -> schemas.ObjectInfo:
+        """Open one of the server's own files. No part of `path` may come from a client."""
+        return await self.info(await self._work(lambda: self._store.add(Stored(path), up)))
+
+    async def info(self, object_id: str) -> schemas.ObjectInfo:
+        opened = await self._work(lambda: self._store.get(object_id))
+        return schemas.ObjectInfo(id=object_id, notices=opened.notices, **opened.object.to_dict())
+
+    async def turn(self, object_id: str, up: str) -> schemas.ObjectInfo:
+        await self._work(lambda: self._store.turn(object_id, up))
+        return await self.info(object_id)
+
+    def delete(self, object_id: str) -> None:
+        self._store.remove(object_id)
+
+    async def find(self, object_id: str, finding: schemas.Finding) -> schemas.Found:
+        found = await self._consult(object_id, lambda whole: whole.find(finding.text))
+        return schemas.Found(name=found.name, slots=found.slots, text=found.text)
+
+    async def parts(self, object_id: str) -> list[schemas.Part]:
+        return [schemas.Part.of(each) for each in await self._consult(object_id, Object.parts)]
+
+    async def describing(self, object_id: str, describing: schemas.Describing) -> schemas.Asking:
+        question = await self._consult(object_id, lambda whole: whole.describing(describing.slots))
+        return schemas.Asking(question=question, **describing.model_dump(exclude={"slots"}))
+
+    async def ask(
+        self, object_id: str, asking: schemas.Asking
+    ) -> AsyncIterator[schemas.Piece | schemas.Answer]:
+        """Yield the text as it is decoded, then the whole answer."""
+        async with self._answers:
+            chat = (await to_thread.run_sync(self._store.get, object_id)).object.chat(asking.history)
+            pieces = await to_thread.run_sync(lambda: chat.stream(asking.question, **asking.options()))
+            while piece := await to_thread.run_sync(next, pieces, ""):
+                yield schemas.Piece(piece=piece)
+        assert chat.last is not None
+        parts = [schemas.Part.of(each) for each in chat.last.parts]
+        yield schemas.Answer(parts=parts, **chat.last.to_dict())
+
+    async def export(self, object_id: str, exporting: schemas.Exporting) -> bytes:
+        parts = await self.parts(object_id) if exporting.parts is None else exporting.parts
+
+        def save(whole: Object, path: Path) -> None:
+            Selections(whole, [whole.select(part.slots, part.name) for part in parts]).save(path)
+
+        return await self._written(object_id, exporting.format, save)
+
+    async def surface(self, object_id: str) -> bytes:
+        return await self._written(object_id, "glb", display.save_surface)
+
+    async def region_grid(self, object_id: str) -> display.RegionGrid:
+        return await self._work(lambda: display.region_grid(self._store.get(object_id).object))
+
+    async def _work(self, job: Callable[[], Result]) -> Result:
+        return await to_thread.run_sync(job, limiter=self._files)
+
+    async def _consult(self, object_id: str, question: Callable[[Object], Result]) -> Result:
+        async with self._answers:
+            return await to_thread.run_sync(lambda: question(self._store.get(object_id).object))
+
+    async def _written(self, object_id: str, suffix: str, save: Callable[[Object, Path], None]) -> bytes:
+        def write() -> bytes:
+            with tempfile.TemporaryDirectory(dir=self._root) as folder:
+                path = Path(folder, f"parts.{suffix}")
+                save(self._store.get(object_id).object, path)
+                return path.read_bytes()
+
+        return await self._work(write)
