@@ -13,8 +13,11 @@ NAMES = ["geometry", "files", "questions", "prepare", "training", "evaluation", 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("name", choices=NAMES)
-    name = parser.parse_args().name
-    rows, speedup = import_module(f"benchmarks.{name}").run()
+    parser.add_argument(
+        "--size", choices=["tiny", "small", "7b"], help="of the language model, where there is one"
+    )
+    name, size = vars(parser.parse_args()).values()
+    rows, speedup = import_module(f"benchmarks.{name}").run(**({"size": size} if size else {}))
     columns = list(dict.fromkeys(key for row in rows for key in row))
     table = Table(*columns)
     for row in rows:

@@ -79,7 +79,7 @@ def test_named_meshes_become_questions(plotllm_command, tiny_folder, named_meshe
     assert status == 0 and json.loads(printed)["train_rows"] == len(train)
     assert len(held) == 2 and "chair0" not in held and not set(held) & {row["object_id"] for row in train}
     assert len(c2s) == 2 * len(s2c) and {row["object_id"] for row in c2s} == set(held)
-    assert list(read(out / "questions.json")["left_out"]) == ["nameless"]
+    assert "no named part" in read(out / "questions.json")["left_out"]["nameless"]
     assert [len(read(out / f"train_stage2_pv{share}.json")) - 17 for share in (0, 16, 30, 50)] == [
         0,
         3,

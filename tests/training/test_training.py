@@ -1,5 +1,6 @@
 import json
 import shutil
+import time
 
 import pytest
 import torch
@@ -103,6 +104,7 @@ def test_a_killed_run_resumes_to_the_same_weights(plotllm_command, finetune, los
     kill_when(
         (tmp_path / "killed/finetune/checkpoints/step-4").exists, *finetune(tmp_path / "killed", *changes)
     )
+    time.sleep(1)  # TensorBoard orders a run's files by the second in which they began
     status, _, err = plotllm_command(*finetune(tmp_path / "killed", *changes, "optimiser.rate=0.1"))
     assert status == 2 and "other optimiser" in err
     status, _, err = plotllm_command(*finetune(tmp_path / "killed", *changes))

@@ -34,6 +34,7 @@ for command in (
 def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.filterwarnings("ignore", "loadtxt: ")  # a truncated file gets a message of our own
     try:
         app(prog_name="plotllm")
     except PlotLLMError as error:

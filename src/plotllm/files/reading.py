@@ -120,10 +120,10 @@ def _check_file(path: Path, suffix: str) -> None:
 
 @contextmanager
 def _reporting(name: str, failure: str) -> Iterator[list[str]]:
-    """Name the input in errors and notices, and keep the libraries' own warnings from the user."""
+    """Name the input in errors and notices. Warning filters are left alone, as threads share them."""
     notices: list[str] = []
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             yield notices
     except ShapeError as error:
         raise ShapeError(f"{name}: {error}") from None

@@ -78,5 +78,12 @@ def vocabulary_logits(llm: PreTrainedModel, hidden: Tensor) -> Tensor:
     return logits if scale == 1 else logits * scale
 
 
+def recompute_activations(llm: PreTrainedModel) -> None:
+    """Turn on gradient checkpointing, which transformers 5.x renamed."""
+    getattr(llm, "activation_checkpointing_enable", llm.gradient_checkpointing_enable)(
+        {"use_reentrant": False}
+    )
+
+
 def _arguments(decoder: nn.Module) -> Container[str]:
     return inspect.signature(decoder.forward).parameters

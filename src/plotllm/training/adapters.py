@@ -86,5 +86,6 @@ def _quantize(network: Network, device: torch.device) -> None:
         small = layers.Linear4bit(*weight.shape[::-1], False, weight.dtype, quant_type="nf4", device="meta")
         small.weight = layers.Params4bit(weight.data, requires_grad=False, quant_type="nf4", module=small)
         small.bias = full.bias
+        small.support_avx512bf16_for_cpu = False  # or validating would repack the weights for inference only
         decoder.set_submodule(name, small.to(device))
     setattr(network.llm, "is_loaded_in_4bit", True)  # noqa: B010  (how peft knows to wrap these layers)

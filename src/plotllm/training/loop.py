@@ -50,10 +50,11 @@ def fit(task: Task, settings: LoopSettings, folder: Path, ranks: Ranks) -> dict[
     with closing(Report(folder, first, task.steps, ranks.leads)) as report:
         for step in range(first, task.steps):
             rate = settings.optimiser.rate_at(step, task.steps)
-            report.step(step + 1, _take_step(task, step, settings, optimisers, rate, ranks), rate)
+            report.step(step + 1, take_step(task, step, settings, optimisers, rate, ranks), rate)
             if step + 1 in validate_at:
                 report.scores(step + 1, task.validate())
             if any(ranks.gather(time.monotonic() - saved >= settings.checkpoint_minutes * 60)):
+                report.flush()
                 checkpoints.save(step + 1)
                 saved = time.monotonic()
         scores = task.validate()
@@ -78,7 +79,7 @@ def autocast(settings: LoopSettings, device: torch.device) -> AbstractContextMan
     )
 
 
-def _take_step(
+def take_step(
     task: Task,
     step: int,
     settings: LoopSettings,

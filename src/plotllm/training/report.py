@@ -44,6 +44,10 @@ class Report:
         listed = ", ".join(f"{name} {score:.3f}" for name, score in scores.items())
         note(f"{self._name}: validation at step {step}: {listed}")
 
+    def flush(self) -> None:
+        if self._board is not None:
+            self._board.flush()
+
     def close(self) -> None:
         if self._board is not None:
             self._board.close()

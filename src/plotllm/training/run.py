@@ -13,6 +13,7 @@ from torch import Tensor
 from plotllm.data.labelled import LabelledShape, read_part_shards
 from plotllm.errors import SettingError, TrainingError
 from plotllm.extras import require
+from plotllm.model.backbone import recompute_activations
 from plotllm.model.checkpoints.encoders import save_encoder
 from plotllm.model.checkpoints.native import save_network
 from plotllm.model.checkpoints.source import Source
@@ -112,7 +113,7 @@ def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ran
     network = build()
     make_trainable(network, recipe, ranks.device if four_bit else None)
     if recipe.gradient_checkpointing:
-        network.llm.gradient_checkpointing_enable({"use_reentrant": False})
+        recompute_activations(network.llm)
     distribute(network, ranks, bfloat16)
     corpus, validation = load_data(recipe, network, data, folder.parent / "features", ranks)
     scores = fit(Stage(recipe, network, corpus, validation, ranks), recipe, folder, ranks)

@@ -66,7 +66,7 @@ class _Walk:
                 yield replace(named, materials=[None if painted else material])
         elif self.count(node):
             for child in node.children:
-                yield from self._place(child, transform @ node.matrix, node.name or name)
+                yield from self._place(child, transform @ node.matrix, getattr(node, "name", None) or name)
 
     def _material(self, material: Any) -> Material | None:
         diffuse, name = material.effect.diffuse, material.name or material.id

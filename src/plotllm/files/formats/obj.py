@@ -35,6 +35,8 @@ class _Lines:
     def table(self, keyword: str, *widths: int) -> np.ndarray:
         """Return the keyword's numbers, with the first of `widths` that every line has."""
         lines = self.lines[self.rows(keyword)].tolist()
+        if not lines:
+            return np.zeros((0, widths[-1]))
         for width in widths:
             try:
                 return np.loadtxt(lines, usecols=range(1, width + 1), ndmin=2).reshape(-1, width)
