@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from plotllm.cli import asking, training, view
+from plotllm.cli import asking, evaluation, training, view
 from plotllm.errors import PlotLLMError
 
 app = typer.Typer(
@@ -29,6 +29,9 @@ for command in (
     training.export,
 ):
     app.command()(command)
+app.command("eval")(evaluation.evaluate)
+app.command()(evaluation.score)
+app.command()(evaluation.compare)
 
 
 def main() -> None:

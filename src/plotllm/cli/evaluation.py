@@ -1,0 +1,147 @@
+"""Measuring models: eval, score and compare."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from plotllm.cli import options as o
+from plotllm.errors import OutputError, SettingError
+
+if TYPE_CHECKING:
+    from plotllm.evaluation.caption_scores import Scoring
+
+METRICS = "bleu,rouge,meteor,sbert"
+Metrics = Annotated[str, Option(help="Among bleu, rouge, meteor, sbert and simcse; or all.")]
+Sbert = Annotated[str | None, Option(help="A folder or hub id. [default: the paper's]")]
+Simcse = Annotated[str | None, Option(help="A folder or hub id. [default: the paper's]")]
+Judge = Annotated[
+    str | None, Option(help="Send the captions to this model; the paper's is gpt-4o-2024-08-06.")
+]
+JudgeUrl = Annotated[str | None, Option(help="Any OpenAI-compatible endpoint. [default: OpenAI's]")]
+JudgeTemplate = Annotated[Path | None, Option(help="A prompt with {ground_truth} and {model_output}.")]
+JudgeWorkers = Annotated[int, Option(min=1, help="Requests at a time.")]
+JudgeRetries = Annotated[int, Option(min=0, help="For each request.")]
+
+
+def evaluate(
+    data: Annotated[Path, Argument(help="A dataset's folder, or one file of questions.")],
+    model: o.ModelName = None,
+    out: Annotated[Path | None, Option(help="The folder to write. [default: one in runs/evaluation]")] = None,
+    only: Annotated[str, Option(help="Among c2s, s2c, objaverse and grin. [default: all present]")] = "",
+    metrics: Metrics = METRICS,
+    probe: Annotated[bool, Option("--probe", help="Also run the label-permutation probe.")] = False,
+    runs: Annotated[int, Option(help="Of each benchmark that samples.")] = 5,
+    seed: o.Seed = 0,
+    limit: Annotated[int | None, Option(help="Use only this many objects of each benchmark.")] = None,
+    max_new_tokens: Annotated[int | None, Option(help="The longest answer. [default: the paper's]")] = None,
+    features: Annotated[
+        list[Path] | None, Option(help="Packs, a store or clouds. [default: found beside the questions]")
+    ] = None,
+    partverse: Annotated[Path | None, Option(help="Raw PartVerse, for PartVerse-QA's mesh mIoU.")] = None,
+    clouds: Annotated[Path | None, Option(help="The objects' clouds, for mesh mIoU and pictures.")] = None,
+    sbert_model: Sbert = None,
+    simcse_model: Simcse = None,
+    judge: Judge = None,
+    judge_url: JudgeUrl = None,
+    judge_template: JudgeTemplate = None,
+    judge_workers: JudgeWorkers = 8,
+    judge_retries: JudgeRetries = 10,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    group_patches: o.GroupPatches = False,
+) -> None:
+    """Evaluate a model on a dataset, beside the paper's numbers. Run it again to resume."""
+    import plotllm
+    from plotllm.evaluation import run
+    from plotllm.evaluation.dataset import find_question_sets
+    from plotllm.evaluation.entries import Entry
+    from plotllm.evaluation.terminal import print_tables
+    from plotllm.progress import note
+    from plotllm.ranks import Ranks
+
+    values = {"only": _listed(only), "runs": runs, "seed": seed, "limit": limit, "probe": probe}
+    paths = {"features": features or (), "clouds": clouds, "partverse": partverse}
+    options = run.Options.parse({**values, **paths, "max_new_tokens": max_new_tokens}, "options")
+    scoring = _scoring(
+        metrics, sbert_model, simcse_model, judge, judge_url, judge_template, judge_workers, judge_retries
+    )
+    find_question_sets(data)  # a wrong folder should not have to wait for a 7B model
+    ranks = Ranks.join(device)
+    loaded = plotllm.load(model, ranks.device, dtype, group_patches=group_patches)
+    if entry := run.evaluate(loaded, data, out, options, scoring, ranks):
+        print_tables([entry, Entry.from_paper()])
+        note(f"result files and report.html are in {entry.folder}")
+
+
+def score(
+    results: Annotated[Path, Argument(help="A result file of `plotllm eval`, or of the authors' code.")],
+    out: Annotated[Path, Option(help="The file to write.", show_default=False)],
+    metrics: Metrics = METRICS,
+    questions: Annotated[Path | None, Option(help="Check that the rows are exactly this file's.")] = None,
+    sbert_model: Sbert = None,
+    simcse_model: Simcse = None,
+    judge: Judge = None,
+    judge_url: JudgeUrl = None,
+    judge_template: JudgeTemplate = None,
+    judge_workers: JudgeWorkers = 8,
+    judge_retries: JudgeRetries = 10,
+    device: o.Device = None,
+) -> None:
+    """Score one run's answers."""
+    from plotllm.devices import pick_device
+    from plotllm.evaluation.entries import Entry
+    from plotllm.evaluation.rescoring import score_file
+    from plotllm.evaluation.terminal import print_tables
+
+    scoring = _scoring(
+        metrics, sbert_model, simcse_model, judge, judge_url, judge_template, judge_workers, judge_retries
+    )
+    result = score_file(results, out, scoring, questions, str(pick_device(device)))
+    print_tables([Entry.of("This run", [result]), Entry.from_paper()])
+
+
+def compare(
+    evaluations: Annotated[
+        list[str], Argument(help="Folders that `eval` wrote, or the paper's models, as in paper:full.")
+    ],
+    out: Annotated[Path | None, Option(help="Write a report, with the answers side by side (.html).")] = None,
+    shares: Annotated[
+        str, Option(help="Each one's percentage of the training questions, for the report's scaling curve.")
+    ] = "",
+) -> None:
+    """Compare evaluations with the first: Welch's test over runs, and a paired bootstrap over objects."""
+    from plotllm.evaluation.entries import read_entries
+    from plotllm.evaluation.report.page import write_report
+    from plotllm.evaluation.terminal import print_tables
+
+    if (out or shares) and not (out and out.suffix.lower() == ".html"):
+        raise OutputError("the report needs an --out that ends in .html")
+    if not all(each.replace(".", "", 1).isdecimal() for each in _listed(shares)):
+        raise SettingError(f"--shares must be numbers, as in 0,16,100, not {shares!r}")
+    entries = read_entries(evaluations)
+    if out:
+        write_report(out, entries, [float(each) for each in _listed(shares)])
+    print_tables(entries)
+
+
+def _scoring(
+    metrics: str,
+    sbert: str | None,
+    simcse: str | None,
+    model: str | None,
+    url: str | None,
+    template: Path | None,
+    workers: int,
+    retries: int,
+) -> "Scoring":
+    from plotllm.evaluation import caption_scores, judge
+
+    if (url or template) and not model:
+        raise SettingError("--judge-url and --judge-template need --judge, the name of the judge's model")
+    chosen = judge.Judge(model, url, template, workers, retries) if model else None
+    return caption_scores.Scoring(_listed(metrics), sbert, simcse, chosen)
+
+
+def _listed(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split()

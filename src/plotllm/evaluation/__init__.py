@@ -1,0 +1,1 @@
+"""The paper's benchmarks, judge, probe and reports."""

@@ -1,0 +1,1 @@
+"""The HTML report: one file, with its tables, curve and pictures inside."""

@@ -1,0 +1,149 @@
+"""`plotllm eval`: from a model and a dataset to result files and a report."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
+
+from plotllm.data.questions.sources import PartVerse
+from plotllm.errors import OutputError, SettingError
+from plotllm.evaluation.answering import Question, answer, decoding_for
+from plotllm.evaluation.benchmarks import C2S, S2C
+from plotllm.evaluation.caption_scores import Scoring
+from plotllm.evaluation.dataset import QuestionSet, find_question_sets
+from plotllm.evaluation.entries import Entry
+from plotllm.evaluation.recording import Recorder
+from plotllm.evaluation.report.page import write_report
+from plotllm.evaluation.report.sketches import save_sketches
+from plotllm.evaluation.results import Evaluation
+from plotllm.evaluation.tasks import Task
+from plotllm.inference.model import Model
+from plotllm.progress import note
+from plotllm.ranks import Ranks
+from plotllm.records import digest, read_json, write_json
+from plotllm.settings import Settings
+
+SETTINGS = "settings.json"
+DEFAULT_FOLDER = Path("runs/evaluation")
+
+
+class Options(Settings):
+    only: tuple[str, ...] = ()  # benchmarks; by default, all that the data has
+    runs: PositiveInt = 5
+    seed: NonNegativeInt = 0
+    limit: PositiveInt | None = None  # objects of each benchmark
+    max_new_tokens: PositiveInt | None = None
+    probe: bool = False
+    features: tuple[Path, ...] = ()
+    clouds: Path | None = None
+    partverse: Path | None = None
+
+
+def evaluate(
+    model: Model,
+    data: Path,
+    out: Path | None = None,
+    options: Options | None = None,
+    scoring: Scoring | None = None,
+    ranks: Ranks | None = None,
+) -> Entry | None:
+    """Run or resume an evaluation. Every rank answers; the first scores, and the others return None."""
+    options, scoring, ranks = options or Options(), scoring or Scoring(), ranks or Ranks(model.network.device)
+    sets = find_question_sets(data)
+    settings = _settings(model, sets, options)
+    name = re.sub(r"[^\w.-]+", "_", "-".join(Path(each).resolve().name for each in (model.name, data)))
+    out = out or DEFAULT_FOLDER / f"{name}-{digest(settings)[:8]}"
+    _check_folder(out, settings)
+    tasks = _tasks(model, sets, options)
+    scores_captions = ranks.leads and any(task.benchmark is not C2S for task in tasks)
+    scorer = scoring.scorer(model.device) if scores_captions else None
+    ranks.wait()
+    if ranks.leads:
+        write_json(out / SETTINGS, settings)
+        note(f"{model.name} ({model.device}, {model.dtype}) -> {out}")
+
+    labels = tuple(np.random.default_rng(options.seed).permutation(model.config.k).tolist())
+    runs = {task: _runs(task, options) for task in tasks}
+    probes = {
+        task: [replace(each, labels=labels) for each in runs[task][0]]
+        for task in tasks
+        if options.probe and task.benchmark is C2S
+    }
+    questions = [
+        each for run in [*(run for task in tasks for run in runs[task]), *probes.values()] for each in run
+    ]
+    identity = [settings[key] for key in ("weights", "dtype", "device")]
+    tokens = answer(model.network, identity, questions, out / "cache" / "answers", ranks)
+    if not ranks.leads:
+        return None
+
+    recorder = Recorder(out, model, options.seed, tokens)
+    results = [
+        recorder.slots(task, runs[task][0], probes.get(task))
+        if scorer is None or task.benchmark is C2S
+        else recorder.captions(task, runs[task], scorer, scoring.judge)
+        for task in tasks
+    ]
+    Evaluation(settings={"model": model.name, "data": str(data), **settings}, results=results).write(out)
+    save_sketches(out, tasks, results, model.config.encoder, options.clouds)
+    entry = Entry.of(model.name, results, out)
+    write_report(out / "report.html", [entry, Entry.from_paper()])
+    return entry
+
+
+def _settings(model: Model, sets: list[QuestionSet], options: Options) -> dict[str, Any]:
+    """What decides the answers. Anything else may be added to a folder later."""
+    return {
+        "format_version": 1,
+        "weights": model.fingerprint(),
+        "dtype": model.dtype,
+        "device": model.network.device.type,
+        "questions": {each.file.stem + ":" + each.benchmark.name: each.fingerprint for each in sets},
+        **options.model_dump(mode="json", include={"seed", "runs", "limit", "max_new_tokens", "features"}),
+    }
+
+
+def _check_folder(out: Path, settings: dict[str, Any]) -> None:
+    before = read_json(out / SETTINGS) if (out / SETTINGS).is_file() else None
+    if not isinstance(before, dict):
+        if out.is_file() or any(out.glob("[!.]*")):
+            raise OutputError(f"{out} holds something other than an evaluation; choose another --out")
+    elif changed := [key for key, value in settings.items() if before.get(key) != value]:
+        raise OutputError(f"{out} holds an evaluation with other {', '.join(changed)}; choose another --out")
+
+
+def _tasks(model: Model, sets: list[QuestionSet], options: Options) -> list[Task]:
+    """Check all the data before the first answer."""
+    present = [each.benchmark.name for each in sets]
+    if absent := [name for name in options.only if name not in present]:
+        raise SettingError(f"the data has no benchmark {absent[0]!r}; it has {', '.join(present)}")
+    chosen = [each for each in sets if each.benchmark.name in (options.only or present)]
+    if not model.config.part_tokens and any(each.benchmark in (C2S, S2C) for each in chosen):
+        raise SettingError(f"{model.name} has no part tokens, so it cannot take c2s or s2c; see --only")
+    if options.probe and not any(each.benchmark is C2S for each in chosen):
+        raise SettingError("--probe needs caption-to-slots questions")
+    if options.partverse and not (options.clouds and (options.partverse / "anno_infos").is_dir()):
+        raise SettingError("--partverse is raw PartVerse's folder, with anno_infos, and needs --clouds too")
+    meshes = PartVerse(options.partverse, options.clouds) if options.partverse and options.clouds else None
+    return [
+        Task.of(each, model.network.featuriser, options.features, options.limit, meshes) for each in chosen
+    ]
+
+
+def _runs(task: Task, options: Options) -> list[list[Question]]:
+    benchmark = task.benchmark
+    return [
+        [
+            Question(
+                benchmark,
+                row,
+                source,
+                decoding_for(benchmark, row, run, options.seed, options.max_new_tokens),
+            )
+            for row, source in zip(task.rows, task.sources, strict=True)
+        ]
+        for run in range(options.runs if benchmark.sampled else 1)
+    ]
