@@ -32,6 +32,7 @@ for command in (
 app.command("eval")(evaluation.evaluate)
 app.command()(evaluation.score)
 app.command()(evaluation.compare)
+app.command()(evaluation.ablate)
 
 
 def main() -> None:

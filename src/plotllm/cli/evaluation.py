@@ -1,4 +1,4 @@
-"""Measuring models: eval, score and compare."""
+"""Measuring models: eval, score, compare and ablate."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -123,6 +123,21 @@ def compare(
     if out:
         write_report(out, entries, [float(each) for each in _listed(shares)])
     print_tables(entries)
+
+
+def ablate(
+    parts: Annotated[Path, Argument(help="A folder of part-labelled shards.")],
+    out: Annotated[Path, Option(help="The folder to write.")] = Path("runs/ablation"),
+    encoder: Annotated[str | None, Option(help="A model or an encoder. [default: the bundled one]")] = None,
+    changes: Annotated[list[str] | None, Option("--set", help="key=value, for every variant.")] = None,
+    metrics: Metrics = METRICS,
+    device: o.Device = None,
+) -> None:
+    """Train and compare small versions of the paper's variants. Run it again to resume."""
+    from plotllm.evaluation import ablation, caption_scores, terminal
+
+    scoring = caption_scores.Scoring(_listed(metrics))
+    terminal.print_tables(ablation.ablate(parts, out, encoder, changes or [], scoring, device))
 
 
 def _scoring(

@@ -78,10 +78,10 @@ def _scores(benchmark: Benchmark, entries: Sequence[Entry]) -> Table:
     for name, key in _PAPERS_ROWS.items():
         if name in extras and len(results) < len(entries):
             rows.append((f"Paper: {name.lower()}", "paper", reported(PAPER["c2s"][key])))
-    title = f"{benchmark.title} ({benchmark.name})"
+    title = f"{benchmark.dataset}, as the paper reports it"
     if results:
         result = results[0][1]
-        title += f": {len(result.items)} questions about {len(set(result.objects))} objects"
+        title = f"{len(result.items)} questions about {len(set(result.objects))} objects"
     return _table(title, benchmark, rows, list(_notes(benchmark, entries)))
 
 

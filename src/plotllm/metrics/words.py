@@ -27,7 +27,7 @@ def named_parts(text: str, names: Iterable[str]) -> set[str]:
     "The door frame of the oven" names a door frame, not a door, a frame or an oven.
     """
     choices = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    found = re.findall(rf"\b(of (?:the|this|an?) )?({choices})(?:e?s)?\b", text.lower())
+    found = re.findall(rf"\b(of (?:the |this |an? )?)?({choices})(?:e?s)?\b", text.lower())
     return {name for owner, name in found if not owner}
 
 

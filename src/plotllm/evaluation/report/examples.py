@@ -17,9 +17,9 @@ def ranking_metric(result: Result) -> str:
 def extremes(result: Result) -> tuple[list[int], list[int]]:
     """Return the rows with the best and the worst first run, which is the run shown; no object twice."""
     order = np.argsort(-row_means(result.scores[ranking_metric(result)][:1]), kind="stable").tolist()
-    objects, half = result.objects, (len(order) + 1) // 2
+    half = (len(order) + 1) // 2
     best = _varied(order[:half], result, set())
-    return best, _varied(order[half:][::-1], result, {objects[row] for row in best})
+    return best, _varied(order[half:][::-1], result, {result.items[row].object_id for row in best})
 
 
 def _varied(rows: list[int], result: Result, seen: set[str]) -> list[int]:

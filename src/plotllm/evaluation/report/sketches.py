@@ -25,7 +25,7 @@ from plotllm.model.config import EncoderConfig
 from plotllm.model.encoding import patches_for
 from plotllm.records import digest
 
-WIDTH, HEIGHT = 1300, 300  # of four views; pictures keep the first two, front and back
+WIDTH, HEIGHT, GAP = 1300, 300, 30  # of four views; pictures keep the first two, front and back
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +49,8 @@ class Sketch:
         shape = point_shape(self.xyz, self.rgb if self.rgb.any() else None, name="example")
         masks = [np.isin(self.slots, list(group)) for group in groups]
         views = render_views(shape, [Part("", (), mask, mask) for mask in masks], "z", WIDTH, HEIGHT)[:2]
-        page = Image.new("RGB", (sum(view.image.width for view in views), HEIGHT), "white")
-        for view, left in zip(views, (0, views[0].image.width), strict=True):
+        page = Image.new("RGB", (sum(view.image.width for view in views) + GAP, HEIGHT), "white")
+        for view, left in zip(views, (0, views[0].image.width + GAP), strict=True):
             page.paste(view.image, (left, (HEIGHT - view.image.height) // 2))
         return page
 
