@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,9 @@ def atomic_path(target: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".plotllm-") as scratch:
             path = Path(scratch) / target.name
             yield path
+            for file in (each for each in Path(scratch).rglob("*") if each.is_file()):
+                with file.open("rb+") as written:  # or a power cut could keep the rename and lose the data
+                    os.fsync(written.fileno())
             path.replace(target)
     except OSError as error:
         raise OutputError(f"cannot write {target}: {error.strerror or error}") from error

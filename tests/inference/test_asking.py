@@ -44,6 +44,16 @@ def test_shared_cache_equals_uncached_decoding(family):
     assert [opened.ask(question, 12).token_ids for question in QUESTIONS] == expected
 
 
+def test_cached_pointer_answers_are_what_training_would_predict(thing):
+    network, points = thing.respondent.network, PointBatch.of([thing.respondent.encoding], "cpu")
+    keys, question = network.pointer_keys(points), "<part_2> or <part_5>?"
+    new = thing.ask(question, 30).token_ids
+    ids = torch.tensor([network.text.prefix(64) + network.text.dialogue([question]).ids + new[:-1]])
+    hidden = network.llm.base_model(inputs_embeds=network.embed(ids, points, keys)).last_hidden_state
+    assert network.logits(hidden[0, -len(new) :], keys).argmax(dim=1).tolist() == new
+    assert not torch.equal(network.embed(ids, points, keys), network.embed(ids, points))
+
+
 def test_the_point_block_is_read_once():
     model, lengths = tiny_model(), []
     model.network.llm.base_model.register_forward_pre_hook(

@@ -55,7 +55,7 @@ def _generate_batch(
     cache, layout = prefix.fork(), prefix.layout.extended(positions, branches, branches)
     active, rows = list(requests), [last_row[request.prompt] for request in requests.values()]
     for made in range(1, network.context):
-        embeddings = network.llm.get_input_embeddings()(torch.tensor([ids], device=network.device))
+        embeddings = network.embed_text(torch.tensor([ids], device=network.device), prefix.pointer_keys)
         hidden = hidden_states(network.llm, embeddings, layout, cache)[0, rows]
         tokens = next_tokens(network.logits(hidden, prefix.pointer_keys), [samplers[n] for n in active])
         yield from zip(active, tokens, strict=True)

@@ -63,9 +63,15 @@ class Network(nn.Module):
             points, table(self.part_ids[points.token_labels]) if self.config.part_tokens else None
         )
 
-    def embed(self, ids: Tensor, points: PointBatch) -> Tensor:
-        """Return (B, T, H), with the point block in place of its placeholders."""
+    def embed_text(self, ids: Tensor, keys: Tensor | None) -> Tensor:
         text = self.llm.get_input_embeddings()(ids)
+        if self.pointer is None or keys is None:
+            return text
+        return text + self.pointer.read(ids[..., None] == self.part_ids, keys).to(text.dtype)
+
+    def embed(self, ids: Tensor, points: PointBatch, keys: Tensor | None = None) -> Tensor:
+        """Return (B, T, H), with the point block in place of its placeholders."""
+        text = self.embed_text(ids, keys)
         return text.masked_scatter(
             (ids == self.text.patch_id)[..., None], self.point_block(points).to(text.dtype)
         )
@@ -82,8 +88,8 @@ class Network(nn.Module):
 
     def forward(self, packed: Packed, points: PointBatch) -> Tensor:
         """Return the cross-entropy of each labelled token. Logits are computed nowhere else."""
-        hidden = hidden_states(self.llm, self.embed(packed.ids, points), packed.layout, None)
-        rows, columns = packed.labelled.nonzero(as_tuple=True)
         keys = self.pointer_keys(points)
+        hidden = hidden_states(self.llm, self.embed(packed.ids, points, keys), packed.layout, None)
+        rows, columns = packed.labelled.nonzero(as_tuple=True)
         logits = self.logits(hidden[rows, columns - 1], None if keys is None else keys[rows])
         return F.cross_entropy(logits, packed.targets, reduction="none")
