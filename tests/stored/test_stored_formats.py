@@ -1,0 +1,41 @@
+"""What a release stored must open in every later one. Never regenerate these folders; add new ones."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from miniature import blob
+from small_data import read
+
+import plotllm
+from plotllm.data.features import open_features
+from plotllm.model.checkpoints.encoders import load_featuriser
+from plotllm.model.checkpoints.source import Source
+from plotllm.training.run import train
+
+
+@pytest.fixture(params=["v1"])
+def expected(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "stored"))
+    return read(Path("expected.json"))
+
+
+def test_a_model_answers_as_it_did(expected):
+    opened = plotllm.load("model", "cpu").open(blob())
+    assert opened.regions.labels.tolist() == expected["labels"]
+    assert opened.ask("What is <part_1>?", 8).token_ids == expected["token_ids"]
+
+
+def test_a_feature_store_still_fits_its_encoder(expected):
+    model = plotllm.load("model", "cpu")
+    featuriser = load_featuriser(Source.find("encoder"), model.network.device, k=6)
+    stored = open_features(Path("store"), featuriser)["blob"]
+    assert stored.regions.labels.tolist() == expected["labels"]
+    np.testing.assert_allclose(stored.features, model.open(blob()).respondent.encoding.features, atol=4e-3)
+
+
+def test_a_training_checkpoint_resumes(expected, capsys):
+    train("run.toml", out=Path("stopped"), device="cpu")
+    assert "resuming after step 2" in capsys.readouterr().err
+    assert read(Path("stopped/run/scores.json"))["loss"] == pytest.approx(expected["loss"], abs=1e-4)
