@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from plotllm.errors import OutputError
 from plotllm.evaluation import release
 from plotllm.evaluation.benchmarks import S2C, Benchmark
 from plotllm.evaluation.judge import Judge
@@ -12,7 +13,7 @@ from plotllm.evaluation.results import Item, Result
 from plotllm.evaluation.statistics import Scores
 from plotllm.metrics import captions
 from plotllm.metrics.words import named_parts, same_words, word_f1
-from plotllm.records import write_json
+from plotllm.records import read_json, write_json
 
 PAPERS_SCORERS = {captions.SBERT, captions.SIMCSE, "gpt-4o-2024-08-06"}
 _PLAIN_NAME = re.compile(r"The ([^.]+)\.")  # how `build-qa` captions a part that has only a name
@@ -77,6 +78,10 @@ class Captions:
         invalid = []
         for source, run in zip(predictions, self.runs, strict=True):
             file = folder / release.evaluated_path(source, judge.name).name
+            if file.exists() and release.JUDGE_KEY not in read_json(
+                file
+            ):  # ours can be rebuilt from the cache
+                raise OutputError(f"{file} holds another program's verdicts; choose another --out")
             pairs = list(zip(self.golds, run, strict=True))
             verdicts = judge.verdicts(file.name, pairs, folder / "cache" / "verdicts")
             write_json(file, release.judged(self.items, run, verdicts, judge))
@@ -95,5 +100,5 @@ class Captions:
             answers=self.runs,
             scores=self.scores,
             scorers=self.scorers,
-            notes=self.notes + [f"Scored with {name}, which the paper does not use." for name in others],
+            notes=self.notes + [f"Scored with {name}, in place of the paper's scorer." for name in others],
         )

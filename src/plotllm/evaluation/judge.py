@@ -67,6 +67,8 @@ class Judge:
             raise SettingError(
                 "the judge needs its key in OPENAI_API_KEY; any word, if the endpoint has none"
             )
+        if url is not None and not url.startswith(("http://", "https://")):
+            raise SettingError("the judge's URL must start with http:// or https://")
         self._openai = require("openai", "eval")
         self._client = self._openai.OpenAI(api_key=self._key, base_url=url, max_retries=retries)
 

@@ -15,6 +15,7 @@ Columns = Mapping[str, Sequence[Any]]
 
 TRADITIONAL = "traditional"
 INVALID = -1
+JUDGE_KEY = "gpt_model"  # only our files have it
 # A row's field, and the summary's name for its mean.
 _MEANS = {
     "jaccard_tokens": "mean_jaccard",
@@ -47,7 +48,10 @@ def predictions(
         summary["num_geometric_iou_samples"] = sum(
             each is not None for each in columns["geometric_iou_points"]
         )
-    prompt = {OBJAVERSE: {"prompt": benchmark.prompt}, GRIN: {"inference_prompt": inference_prompt(items)}}
+    prompt: dict[Benchmark, Record] = {
+        OBJAVERSE: {"prompt": benchmark.prompt},
+        GRIN: {"inference_prompt": inference_prompt(items)},
+    }
     results = _rows(items, answers, columns, keys)
     return {**prompt.get(benchmark, {}), "summary": summary | settings, "results": results}
 
@@ -73,13 +77,13 @@ def judged(
     items: Sequence[Item], answers: Sequence[str], verdicts: Sequence[Verdict], judge: Judge
 ) -> Record:
     valid = [each.score for each in verdicts if each.score is not None]
-    columns = {
+    columns: Columns = {
         "gpt_score": [INVALID if each.score is None else each.score for each in verdicts],
         "gpt_reason": [each.reason for each in verdicts],
     }
     return {
         "inference_prompt": inference_prompt(items),
-        "gpt_model": judge.model,
+        JUDGE_KEY: judge.model,
         "gpt_prompt": judge.template,
         "average_score": f"{fmean(valid):.2f}" if valid else None,
         "total_score": f"{sum(valid):.2f}",

@@ -28,8 +28,10 @@ def score_file(
     if questions is not None:
         _check_rows(items, benchmark, path, questions)
     if benchmark is C2S:
-        result = slot_result(items, answers, summary.get("k", ModelConfig().k))
-        write_json(out, release.predictions(C2S, items, answers, release.slot_columns(result.scores), {}))
+        result = slot_result(items, answers, k := summary.get("k", ModelConfig().k))
+        write_json(
+            out, release.predictions(C2S, items, answers, release.slot_columns(result.scores), {"k": k})
+        )
         return result
     captions = Captions(benchmark, items, [answers])
     captions.score(scoring.scorer(device), [out])

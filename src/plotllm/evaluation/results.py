@@ -36,7 +36,10 @@ class Result(Settings):
     @model_validator(mode="after")
     def _no_row_is_missing(self) -> Self:
         tables = [self.scores, *self.probes.values(), *self.yardsticks.values()]
-        runs = [*self.answers, *(run for table in tables for runs in table.values() for run in runs)]
+        runs: list[list[Any]] = [
+            *self.answers,
+            *(run for table in tables for runs in table.values() for run in runs),
+        ]
         if self.benchmark_name not in BENCHMARKS:
             raise ValueError(f"there is no benchmark {self.benchmark_name!r}")
         if not (self.items and self.answers) or any(len(run) != len(self.items) for run in runs):

@@ -90,11 +90,15 @@ def _notes(benchmark: Benchmark, entries: Sequence[Entry]) -> Iterator[str]:
     for note in dict.fromkeys(note for _, result in results for note in result.notes):
         labels = [entry.label for entry, result in results if note in result.notes]
         yield note if len(labels) == len(results) else f"{', '.join(labels)}: {note}"
-    if 0 < len(results) < len(entries) and len(results[0][1].items) != benchmark.rows:
+    if len(results) < len(entries) and not _as_in_paper(benchmark, entries):
         yield (
             f"The paper's numbers are for the {benchmark.rows} questions of {benchmark.dataset}. "
             "These are not those, so the two do not compare."
         )
+
+
+def _as_in_paper(benchmark: Benchmark, entries: Sequence[Entry]) -> bool:
+    return all(len(result.items) == benchmark.rows for _, result in measured(benchmark, entries))
 
 
 def _by_source(benchmark: Benchmark, entries: Sequence[Entry]) -> Table:
@@ -118,7 +122,8 @@ def _by_source(benchmark: Benchmark, entries: Sequence[Entry]) -> Table:
 
 def _differences(benchmark: Benchmark, entries: Sequence[Entry]) -> Table:
     """Test each entry against the first."""
-    (first, *others), name, lines = entries, benchmark.name, []
+    first, *others = (entry for entry in entries if entry.results or _as_in_paper(benchmark, entries))
+    name, lines = benchmark.name, []
     for entry in others:
         base, own = first.estimates[name], entry.estimates[name]
         paired = bool(first.results and entry.results)
