@@ -14,6 +14,7 @@ from plotllm import PlotLLMError
 from plotllm.web import schemas
 from plotllm.web.display import RegionGrid
 from plotllm.web.limits import MAX_FILES, MB
+from plotllm.web.problems import refusal
 from plotllm.web.service import Service
 
 Result = TypeVar("Result")
@@ -41,6 +42,12 @@ def api_routes(service: Service) -> APIRouter:
     _add_objects(api, service)
     _add_questions(api, service)
     _add_files(api, service)
+
+    # Otherwise the page's HTML error would answer.
+    @api.api_route("/{_:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"], include_in_schema=False)
+    async def unknown() -> Response:
+        return refusal(404, "the API has no such path and method; /docs lists them")
+
     return api
 
 

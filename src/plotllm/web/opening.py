@@ -58,7 +58,7 @@ def open_file(model: Model, path: Path, up: str | None) -> Opened:
 def _buffers(value: object) -> Iterator[tuple[int, int]]:
     """Yield the identity and size of every array and texture in `value`. Instances share theirs."""
     if isinstance(value, np.ndarray | bytes):
-        yield id(value), memoryview(value).nbytes
+        yield id(value), len(value) if isinstance(value, bytes) else value.nbytes
     elif is_dataclass(value):
         yield from _buffers(vars(value))
     elif isinstance(value, dict | list | tuple):

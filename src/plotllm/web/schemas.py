@@ -25,10 +25,12 @@ class Finding(Body):
 
 
 class Decoding(Body):
-    max_new_tokens: int = Field(128, ge=1, le=MAX_NEW_TOKENS)
-    temperature: float = Field(0, ge=0, description="0 is greedy.")
-    seed: int = Field(0, ge=0, lt=2**64)
-    stream: bool = Field(False, description='JSON Lines: {"piece": ...} as text arrives, then the answer.')
+    max_new_tokens: int = Field(default=128, ge=1, le=MAX_NEW_TOKENS)
+    temperature: float = Field(default=0, ge=0, description="0 is greedy.")
+    seed: int = Field(default=0, ge=0, lt=2**64)
+    stream: bool = Field(
+        default=False, description='JSON Lines: {"piece": ...} as text arrives, then the answer.'
+    )
 
     def options(self) -> dict[str, Any]:
         return self.model_dump(include={"max_new_tokens", "temperature", "seed"})
@@ -36,15 +38,19 @@ class Decoding(Body):
 
 class Asking(Decoding):
     question: Text = Field(examples=["What is <part_3> for?"])
-    history: list[tuple[str, str]] = Field([], description="Earlier [question, answer] pairs.", examples=[[]])
+    history: list[tuple[str, str]] = Field(
+        default=[], description="Earlier [question, answer] pairs.", examples=[[]]
+    )
 
 
 class Describing(Decoding):
-    slots: list[int] | None = Field(None, description="Without them, the whole object.", examples=[[1, 4]])
+    slots: list[int] | None = Field(
+        default=None, description="Without them, the whole object.", examples=[[1, 4]]
+    )
 
 
 class Part(Body):
-    name: str = Field("", max_length=MAX_CHARACTERS)
+    name: str = Field(default="", max_length=MAX_CHARACTERS)
     slots: list[int]
 
     @classmethod
@@ -55,7 +61,9 @@ class Part(Body):
 class Exporting(Body):
     format: Format = "glb"
     parts: list[Part] | None = Field(
-        None, max_length=MAX_EXPORTED_PARTS, description="Without them, the model names all the parts."
+        default=None,
+        max_length=MAX_EXPORTED_PARTS,
+        description="Without them, the model names all the parts.",
     )
 
 

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import warnings
 import webbrowser
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
@@ -37,19 +38,20 @@ def serve(
     with closing(Service(model, limits)) as service:
         if file:
             service.preload(file, up)
-        app = _app(service, address)
+        app = _app(service)
         _add_page(app, service, file, up)
+        guarded = Guard(app, [address.host, *address.other_names], address.token, limits.upload_mb)
         url = address.url(listener)
         print(url, flush=True)
         note("Ctrl+C stops the server. The API is described at /docs.")
         if browser:  # a browser inside the terminal would block
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
         # Without an access log, because paths hold object ids and the token.
-        config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=2)
+        config = uvicorn.Config(guarded, log_level="warning", access_log=False, timeout_graceful_shutdown=2)
         uvicorn.Server(config).run([listener])
 
 
-def _app(service: Service, address: Address) -> FastAPI:
+def _app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with closing(service):  # here too, because uvicorn ends the process on SIGTERM
@@ -65,7 +67,6 @@ def _app(service: Service, address: Address) -> FastAPI:
         exception_handlers=dict.fromkeys(problems.MISTAKES, problems.respond),
     )
     app.include_router(api_routes(service))
-    app.add_middleware(Guard, [address.host, *address.other_names], address.token, service.limits.upload_mb)
     return app
 
 
@@ -74,6 +75,8 @@ def _add_page(app: FastAPI, service: Service, file: Path | None, up: str | None)
     async def page() -> None:
         await Viewer(service).start(file, up)
 
+    # NiceGUI inspects every live object as it starts, and one of torch's warns when touched.
+    warnings.filterwarnings("ignore", ".*torch.distributed.reduce_op")
     ui.add_css(STATIC / "page.css", shared=True)
     ui.run_with(
         app,

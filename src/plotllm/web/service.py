@@ -1,8 +1,10 @@
 """Everything that the page and the API can do. Slow work runs in threads, so the server stays responsive."""
 
+import asyncio
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -27,7 +29,9 @@ class Service:
         self.limits = limits
         self._store = Store(self.model, limits)
         self._root = Path(tempfile.mkdtemp(prefix="plotllm-"))
-        self._answers, self._files = anyio.Semaphore(ANSWERS_AT_ONCE), anyio.CapacityLimiter(FILES_AT_ONCE)
+        self._answers = anyio.Semaphore(ANSWERS_AT_ONCE)
+        # Always the same threads, because the allocator keeps what each thread once needed.
+        self._files = ThreadPoolExecutor(FILES_AT_ONCE)
         self.examples = {name: write_example(name, self._root / "examples") for name in EXAMPLES}
 
     def preload(self, path: Path, up: str | None) -> None:
@@ -35,6 +39,7 @@ class Service:
         self._store.add(Stored(path), up)
 
     def close(self) -> None:
+        self._files.shutdown(wait=False, cancel_futures=True)
         shutil.rmtree(self._root, ignore_errors=True)
 
     def status(self) -> schemas.Status:
@@ -105,7 +110,7 @@ class Service:
         return await self._work(lambda: display.region_grid(self._store.get(object_id).object))
 
     async def _work(self, job: Callable[[], Result]) -> Result:
-        return await to_thread.run_sync(job, limiter=self._files)
+        return await asyncio.wrap_future(self._files.submit(job))
 
     async def _consult(self, object_id: str, question: Callable[[Object], Result]) -> Result:
         async with self._answers:

@@ -33,7 +33,8 @@ def split_citations(text: str, k: int) -> Iterator[str | Chip]:
         slots = cited_slots(found["run"])
         if slots[-1] >= k:
             continue
-        yield text[done : found.start()]
+        if (between := text[done : found.start()]).strip() != ";":  # chips need no separator
+            yield between
         if found["name"]:
             yield Chip(found["name"], slots, colour(named))
             named += 1

@@ -14,6 +14,8 @@ from plotllm.web.page.stage import colour
 from plotllm.web.problems import MISTAKES, explain
 from plotllm.web.service import Service
 
+LONGEST_ANSWER = 512  # tokens; generous, since there is a stop button
+
 
 class Conversation:
     """One page's turns about one object, drawn into `log`. One answer runs at a time."""
@@ -42,12 +44,14 @@ class Conversation:
 
     async def ask(self, question: str) -> None:
         with self._turn(question) as reply:
-            await self._stream(reply, schemas.Asking(question=question, history=self.history))
+            await self._stream(
+                reply, schemas.Asking(question=question, history=self.history, max_new_tokens=LONGEST_ANSWER)
+            )
 
     async def describe(self) -> None:
         slots = self.selection.slots
         with self._turn(f"Describe {list_slots(slots) if slots else 'this object'}") as reply:
-            describing = schemas.Describing(slots=slots or None)
+            describing = schemas.Describing(slots=slots or None, max_new_tokens=LONGEST_ANSWER)
             await self._stream(reply, await self.service.describing(self.object_id, describing))
 
     async def find(self, phrase: str) -> None:
@@ -91,7 +95,8 @@ class Conversation:
             with scope:
                 yield reply
         except MISTAKES as error:
-            self._fill(reply.classes("problem"), [explain(error)])
+            advice = ". Start a new chat." * ("conversation is too long" in str(error))
+            self._fill(reply.classes("problem"), [explain(error) + advice])
         finally:
             if not reply.is_deleted:
                 reply.props(remove="aria-busy").classes("stopped" if scope.cancel_called else "")

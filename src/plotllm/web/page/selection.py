@@ -40,7 +40,8 @@ class Selection:
 
     def follow(self, chips: Sequence[Chip]) -> None:
         """Light up what an answer cites. It becomes the selection, unless it is several named parts."""
-        colours = {slot: each for chip in chips for slot, each in chip.colours.items()}
+        ranked = sorted(chips, key=lambda chip: -len(chip.slots))  # as in exports, the smallest part wins
+        colours = {slot: each for chip in ranked for slot, each in chip.colours.items()}
         if len(chips) == 1 or not any(chip.name for chip in chips):
             self._set(chips[0].name, colours)
         else:

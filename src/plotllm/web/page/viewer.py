@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
+import anyio
 from nicegui import events, ui
 
 from plotllm.web import schemas
@@ -24,10 +25,10 @@ class Viewer:
     def __init__(self, service: Service) -> None:
         self.service, self.client = service, ui.context.client
         self.info: schemas.ObjectInfo | None = None
-        self._openings = 0
+        self._opening = anyio.Lock()  # one at a time, so the page shows what the server holds
         ui.colors(primary="#1f2937")
         header = ui.element("header")
-        with ui.element("main"):
+        with ui.element().classes("workspace"):
             with ui.element("section").classes("stage"):
                 self._add_stage()
             with ui.element("aside"):
@@ -87,14 +88,15 @@ class Viewer:
 
     def _add_tools(self) -> None:
         self.file_name = ui.label().classes("file")
-        modes = ui.toggle({False: "Colours", True: "Regions"}, value=False).props("unelevated no-caps")
+        modes = ui.toggle({False: "Colours", True: "Regions"}, value=False)
+        modes.props("unelevated no-caps :ripple=false")
         modes.on_value_change(lambda event: self.stage.show_regions(bool(event.value)))
         with ui.button().props("icon-right=expand_more") as self.up, ui.menu().props("auto-close"):
             for axis, label in AXES.items():
                 ui.menu_item(label, partial(self._turn, axis))
         with (
             ui.button("Download").props("icon-right=expand_more"),
-            ui.menu().props("auto-close").classes("downloads"),
+            ui.menu().props('auto-close anchor="bottom right" self="top right"').classes("downloads"),
         ):
             for label, everything in (("Selection", False), ("All named parts", True)):
                 with ui.element().classes("actions"):
@@ -121,19 +123,14 @@ class Viewer:
             await self._open(self.service.turn(self.info.id, up))
 
     async def _open(self, opening: Awaitable[schemas.ObjectInfo]) -> None:
-        self._openings += 1
-        number = self._openings
-        self.progress.set_visibility(True)
-        try:
-            info = await opening
-        except MISTAKES as error:
-            self._report(explain(error))
-        else:
-            if number == self._openings:
-                self._show(info)
-            elif not self.info or info.id != self.info.id:  # another was chosen meanwhile
-                self.service.delete(info.id)
-        self.progress.set_visibility(number != self._openings and self.progress.visible)
+        async with self._opening:
+            self.progress.set_visibility(True)
+            try:
+                self._show(await opening)
+            except MISTAKES as error:
+                self._report(explain(error))
+            finally:
+                self.progress.set_visibility(False)
 
     def _show(self, info: schemas.ObjectInfo) -> None:
         if self.info and self.info.id != info.id:
@@ -159,7 +156,7 @@ class Viewer:
         self.problem.set_text(message)
         self.banner.set_visibility(bool(message))
 
-    def _forget(self) -> None:
-        self._openings += 1
-        if self.info:
-            self.service.delete(self.info.id)
+    async def _forget(self) -> None:
+        async with self._opening:
+            if self.info:
+                self.service.delete(self.info.id)

@@ -4,6 +4,7 @@ import { GLTFLoader, OrbitControls, THREE } from "nicegui-scene";
 import { Paint } from "paint";
 
 const FIELD_OF_VIEW = 30;
+const MAX_POINT_SIZE = 0.06;
 const HALF_HEIGHT = Math.tan(THREE.MathUtils.degToRad(FIELD_OF_VIEW / 2));
 
 export class Orbit {
@@ -39,11 +40,12 @@ export class Orbit {
       .setFromMatrix3(new THREE.Matrix3(...rotation.flat()).multiplyScalar(1 / radius))
       .multiply(new THREE.Matrix4().makeTranslation(centre.negate()));
     this.paint.setGrid(grid, fileToWorld.clone().multiply(cellToFile).invert());
-    surface.traverse((node) => node.material && this.paint.dress(node, (1.3 * spacing) / radius / HALF_HEIGHT));
+    const pointSize = Math.min((1.2 * spacing) / radius, MAX_POINT_SIZE) / HALF_HEIGHT;
+    surface.traverse((node) => node.material && this.paint.dress(node, pointSize));
     surface.applyMatrix4(fileToWorld);
     this.scene.add((this.object = surface));
-    this.controls.target.set(0, 0, 0);
-    this.camera.position.set(0.55, -0.77, 0.36).setLength(1.2 / HALF_HEIGHT);
+    this.controls.target.set(0, 0, -0.06); // what is near and low looks lower still
+    this.camera.position.set(0.55, -0.77, 0.36).setLength(1.25 / HALF_HEIGHT);
     this.controls.update();
     this.redraw();
   }
