@@ -1,0 +1,157 @@
+import io
+import json
+
+import numpy as np
+import pytest
+import trimesh
+from web.sites import cloud, magenta_png, square
+
+
+@pytest.fixture(scope="module")
+def path(site, chair_file):
+    return site.open({"chair.glb": chair_file.read_bytes()})
+
+
+def test_an_upload_has_the_librarys_regions(site, path, chair):
+    info = site.get(path).json()
+    assert (info["file"], info["up"], info["unit"], info["notices"]) == ("chair.glb", "y", "faces", [])
+    assert info["regions"] == chair.to_dict()["regions"]
+
+
+def test_answers_are_the_librarys(site, path, chair):
+    found = chair.find("the backrest")
+    expected = {"name": found.name, "slots": found.slots, "text": found.text}
+    assert site.post(f"{path}/find", json={"text": "the backrest"}).json() == expected
+    assert site.post(f"{path}/describe", json={"slots": [4, 1]}).json()["text"] == chair.describe([1, 4])
+    assert site.post(f"{path}/describe", json={}).json()["text"] == chair.describe()
+    assert site.post(f"{path}/parts").json() == [
+        {"name": each.name, "slots": each.slots} for each in chair.parts()
+    ]
+
+    options, history = {"temperature": 3, "seed": 7, "max_new_tokens": 9}, [("What is this?", "A chair.")]
+    answer = site.post(
+        f"{path}/ask", json={"question": "And <part_2>?", "history": history, **options}
+    ).json()
+    expected = chair.chat(history).ask("And <part_2>?", **options)
+    assert (answer["text"], answer["slots"]) == (expected.text, expected.slots)
+
+
+def test_a_stream_adds_up_to_the_answer(site, path):
+    asking = {"question": "Name all the parts."}
+    lines = site.post(f"{path}/ask", json=asking | {"stream": True}).text.splitlines()
+    *pieces, answer = map(json.loads, lines)
+    assert len(pieces) > 1
+    assert "".join(each["piece"] for each in pieces) == answer["text"]
+    assert answer == site.post(f"{path}/ask", json=asking).json()
+
+
+def test_exports_hold_the_parts_and_no_server_path(site, path, chair):
+    def export(kind, **body):
+        content = site.post(f"{path}/export", json={"format": kind, **body}).raise_for_status().content
+        assert str(site.scratch).encode() not in content
+        return content
+
+    parts, mask = [{"name": "../back", "slots": [1, 4]}], chair.select([1, 4]).mask
+    assert json.loads(export("json", parts=parts))["parts"][0]["indices"] == np.flatnonzero(mask).tolist()
+    scene = trimesh.load(io.BytesIO(export("glb", parts=parts)), "glb")
+    assert sum(len(mesh.faces) for name, mesh in scene.geometry.items() if "back" in name) == mask.sum()
+    assert len(trimesh.load(io.BytesIO(export("ply", parts=parts)), "ply").faces) == len(mask)
+    assert [part["name"] for part in json.loads(export("json"))["parts"]] == [
+        each.name for each in chair.parts()
+    ]
+
+
+def test_the_up_axis_can_be_given_and_corrected(site, model):
+    points = np.load(io.BytesIO(cloud()))
+    path = site.open({"blob.npy": cloud()}, up="-x")
+    assert site.get(path).json()["regions"] == model.open(points, up="-x").to_dict()["regions"]
+    site.patch(path, json={"up": "y"}).raise_for_status()
+    assert site.get(path).json()["regions"] == model.open(points, up="y").to_dict()["regions"]
+
+
+def test_deleting_frees_the_files_and_the_memory(site):
+    before = site.status()["memory_used_mb"]
+    path = site.open({"brief.npy": cloud()})
+    assert "brief.npy" in site.stored() and site.status()["memory_used_mb"] > before
+    assert site.delete(path).status_code == 204
+    assert "brief.npy" not in site.stored() and site.status()["memory_used_mb"] <= before
+    assert site.get(path).status_code == 404
+
+
+def test_side_files_come_only_from_the_same_upload(site, tmp_path):
+    whole = site.open(square() | {"maps/paint.png": magenta_png()})
+    assert site.get(whole).json()["notices"] == []
+    assert magenta_png() in site.post(f"{whole}/export", json={"parts": []}).content
+
+    (private := tmp_path / "private.png").write_bytes(magenta_png())
+    theirs = next(site.scratch.glob("plotllm-*/*/paint.png"))
+    for reference in (private, theirs, f"../{theirs.parent.name}/paint.png"):
+        path = site.open(square(reference))
+        (notice,) = site.get(path).json()["notices"]
+        assert notice.startswith("square.obj: texture") and "missing" in notice
+        assert magenta_png() not in site.post(f"{path}/export", json={"parts": []}).content
+
+
+@pytest.mark.parametrize("name", ["../../moved.npy", "/any/where/moved.npy", "..\\..\\moved.npy"])
+def test_a_file_name_is_not_a_path(site, name):
+    path = site.open({name: cloud()})
+    assert site.get(path).json()["file"] == "moved.npy"
+    assert list(site.scratch.rglob("*moved.npy")) == list(site.scratch.glob("plotllm-*/tmp*/moved.npy")) != []
+    site.delete(path)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"bad.glb": b"not a model"}, "bad.glb: "),
+        ({"bad.ply": b""}, "bad.ply: is empty"),
+        ({"bad.fbx": b"x"}, "convert it"),
+        ({"bad.pack.npz": b"x"}, "bad.pack.npz"),
+        ({"bad.png": b"x", "bad.mtl": b"x"}, "holds none"),
+        ({"bad.obj": b"x", "bad.stl": b"x"}, "holds bad.obj, bad.stl"),
+        ({"a/bad.obj": b"x", "b/BAD.obj": b"x"}, "same name"),
+        ({"..": b"x"}, "not a usable file name"),
+        ({"bad" * 100 + ".obj": b"x"}, "not a usable file name"),
+        ({f"bad{number}.png": b"x" for number in range(101)}, "100"),
+        ({}, "files: Field required"),
+    ],
+)
+def test_a_bad_upload_gets_one_message_and_is_not_kept(site, files, message):
+    response = site.upload(files)
+    assert response.is_client_error and message in response.json()["detail"]
+    assert str(site.scratch) not in response.text
+    assert not [name for name in site.stored() if name.startswith("bad")]
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "message"),
+    [
+        ("ask", '{"question": "  "}', "some text"),
+        ("ask", '{"question": "What is <part_99>?", "stream": true}', "no <part_99>"),
+        ("ask", json.dumps({"question": "a" * 2001}), "at most 2000"),
+        ("ask", json.dumps({"question": "a", "history": [["a b " * 9999, "c"]]}), "too long"),
+        ("ask", '{"question": "\\ud800"}', "question"),
+        ("ask", '{"question": "a", "history": [["\\ud800", "b"]]}', "nicode"),
+        ("ask", '{"question": "a", "\\ud800": 1}', "nicode"),
+        ("ask", '{"question": "a", "temperature": NaN}', "temperature"),
+        ("ask", '{"question": "a", "max_new_tokens": 1025}', "1024"),
+        ("ask", '{"question": ', "JSON"),
+        ("find", '{"text": "a", "file": "chair.glb"}', "file: Extra"),
+        ("describe", '{"slots": []}', "no slots"),
+        ("describe", '{"slots": [-1]}', "slots are 0 to"),
+        ("export", '{"format": "../glb"}', "format"),
+        ("export", '{"parts": [{"slots": [99]}]}', "no <part_99>"),
+        ("paint", "{}", "no such path"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_request_gets_one_message(site, path, route, body, message):
+    response = site.post(f"{path}/{route}", content=body, headers={"Content-Type": "application/json"})
+    assert response.is_client_error and message in response.json()["detail"]
+
+
+def test_a_model_without_part_tokens_refuses_to_find(partless_site):
+    path = partless_site.open({"blob.npy": cloud()})
+    assert partless_site.post(f"{path}/ask", json={"question": "What?", "max_new_tokens": 2}).is_success
+    detail = partless_site.post(f"{path}/find", json={"text": "a leg"}).json()["detail"]
+    assert detail.startswith("flat has no part tokens")  # the folder's name, not its path
