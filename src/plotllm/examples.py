@@ -6,6 +6,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import trimesh
@@ -35,7 +36,7 @@ def chair() -> Scene:
 
 def mug() -> Scene:
     profile = [(0, 0), (0.034, 0), (0.042, 0.012), (0.044, 0.1), (0.04, 0.1), (0.038, 0.014), (0, 0.008)]
-    body = creation.revolve(profile, sections=48, transform=Y_UP).subdivide_to_size(0.012)
+    body = _refined(creation.revolve(profile, sections=48, transform=Y_UP), 0.012)
     ring = [(0.031 + 0.0065 * np.cos(a), 0.0065 * np.sin(a)) for a in np.linspace(0, 2 * np.pi, 17)]
     placed = transformations.compose_matrix(angles=(0, 0, -np.pi / 2), translate=(0.0405, 0.055, 0))
     handle = creation.revolve(ring, angle=np.pi, sections=24, transform=placed)
@@ -65,12 +66,17 @@ def write_example(name: str, folder: Path) -> Path:
     return path
 
 
+def _refined(mesh: Trimesh, longest_edge: float) -> Trimesh:
+    """Parts are made of whole faces, so small faces give them better boundaries."""
+    return cast(Trimesh, mesh.subdivide_to_size(longest_edge))
+
+
 def _box(size: Sequence[float], middle: Sequence[float]) -> Trimesh:
-    return creation.box(size, transformations.translation_matrix(middle)).subdivide_to_size(0.04)
+    return _refined(creation.box(size, transformations.translation_matrix(middle)), 0.04)
 
 
 def _rod(start: Sequence[float], end: Sequence[float], radius: float) -> Trimesh:
-    return creation.cylinder(radius, segment=[start, end], sections=16).subdivide_to_size(0.06)
+    return _refined(creation.cylinder(radius, segment=[start, end], sections=16), 0.06)
 
 
 def _fin(root: Sequence[float], tip: Sequence[float], root_chord: float, tip_chord: float) -> Trimesh:
@@ -87,7 +93,7 @@ def _fin(root: Sequence[float], tip: Sequence[float], root_chord: float, tip_cho
 def _scene(**parts: tuple[Sequence[Trimesh], tuple[int, int, int]]) -> Scene:
     scene = Scene()
     for name, (meshes, colour) in parts.items():
-        mesh = trimesh.util.concatenate(meshes)
+        mesh = cast(Trimesh, trimesh.util.concatenate(meshes))
         linear = [*(np.array(colour) / 255) ** 2.2, 1.0]  # glTF stores linear light
         material = trimesh.visual.material.PBRMaterial(name, baseColorFactor=linear, metallicFactor=0)
         mesh.visual = trimesh.visual.TextureVisuals(material=material)
