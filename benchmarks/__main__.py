@@ -7,7 +7,7 @@ from importlib import import_module
 from rich.console import Console
 from rich.table import Table
 
-NAMES = ["geometry", "files", "questions", "prepare", "training", "evaluation", "server"]
+NAMES = ["geometry", "files", "command", "questions", "prepare", "training", "evaluation", "server"]
 
 
 def main() -> None:
