@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 from miniature import tiny_model
 from small_data import write_named_meshes
@@ -12,6 +13,9 @@ from small_data import write_named_meshes
 from plotllm.cli import main
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+# Rounding depends on the number of threads, and tests compare this process with others that have one.
+torch.set_num_threads(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
