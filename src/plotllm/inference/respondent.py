@@ -21,6 +21,12 @@ class Respondent:
         self._prefix: Prefix | None = None
 
     @property
+    def prefix(self) -> Prefix:
+        if self._prefix is None:
+            self._prefix = Prefix.compute(self.network, self.encoding)
+        return self._prefix
+
+    @property
     def cache_bytes(self) -> int:
         return 0 if self._prefix is None else self._prefix.nbytes
 
@@ -52,9 +58,7 @@ class Respondent:
 
     def tokens(self, requests: Sequence[Request]) -> Iterator[tuple[int, int]]:
         """Yield (request number, token) as they are chosen."""
-        if self._prefix is None:
-            self._prefix = Prefix.compute(self.network, self.encoding)
-        return generate(self.network, self._prefix, requests)
+        return generate(self.network, self.prefix, requests)
 
     def answers(self, requests: Sequence[Request]) -> list[list[int]]:
         answers: list[list[int]] = [[] for _ in requests]

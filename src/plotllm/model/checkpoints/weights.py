@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from plotllm.errors import ModelError
+from plotllm.model.checkpoints.compact import expanded
 from plotllm.progress import progress
 from plotllm.records import read_json
 
@@ -20,7 +21,7 @@ def read_tensor_file(path: Path) -> dict[str, Any]:
     """Map the file into memory; tensors are read when first used."""
     try:
         if path.suffix == ".safetensors":
-            return load_file(path)
+            return expanded(load_file(path))
         stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError as error:
         raise ModelError(
