@@ -3,17 +3,23 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
+from plotllm.data.built.solids import SOURCE as BUILT
+from plotllm.data.built.solids import any_solid
 from plotllm.data.labelled import UNNAMED, LabelledShape
-from plotllm.geometry.cloud import Cloud
+from plotllm.geometry.cloud import Cloud, z_up_rotation
 from plotllm.geometry.patches import POINTS
 from plotllm.geometry.search import PointIndex
 
 FEWEST_POINTS = 1000
+BUILT_WEIGHT = 4  # of a built category, however many shapes it has; about that of eight real shapes
+# Objects come with and without these, so leaving them out teaches the model to look before it answers.
+OPTIONAL = {"armrest", "handle", "knob", "lid", "cap", "shelf", "stretcher", "engine", "button", "pillow"}
 
 
 class Augmenter:
@@ -23,17 +29,49 @@ class Augmenter:
         for shape in shapes:
             self._peers[shape.source, shape.category].append(shape)
         # Large categories are damped, so that rare ones are learnt too.
-        weights = np.array([len(self._peers[shape.source, shape.category]) ** -0.35 for shape in shapes])
+        sizes = np.array([len(self._peers[shape.source, shape.category]) for shape in shapes])
+        weights = np.where([shape.source == BUILT for shape in shapes], BUILT_WEIGHT / sizes, sizes**-0.35)
         self._odds = weights / weights.sum()
 
     def draw(self, rng: Generator) -> LabelledShape:
         """Return a variation of a random shape."""
         return self.vary(self.shapes[rng.choice(len(self.shapes), p=self._odds)], rng)
 
+    def stranger(self, rng: Generator) -> LabelledShape:
+        """Return something that no model should be sure of: a jumble of parts, or a shape on its side."""
+        shape = self.draw(rng)
+        if shape.upright and rng.random() < 0.25:
+            xyz = shape.cloud.xyz @ z_up_rotation(rng.choice(["x", "y", "-x", "-y"])).T
+            return replace(
+                shape, category="", cloud=Cloud(xyz, shape.cloud.rgb), names=("",) * len(shape.names)
+            )
+        count = rng.choice([1, 2, 2, 3, 3, 4, 5])
+        pieces = [self._loose_part(rng, abstract=count == 1 or rng.random() < 0.3) for _ in range(count)]
+        for earlier, piece in pairwise(pieces):  # each touches the one before, or stands on it
+            if rng.random() < 0.5:
+                piece[:, 2] += earlier[:, 2].max() - piece[:, 2].min()
+            else:
+                piece += rng.choice(earlier) - rng.choice(piece)
+        rows = rng.permutation(sum(map(len, pieces)))[:POINTS]
+        part = np.repeat(np.arange(len(pieces)), list(map(len, pieces)))[rows]
+        jumble = LabelledShape("", "", "", Cloud(np.concatenate(pieces)[rows]), part, ("",) * len(pieces))
+        if len(part) < POINTS / 2:
+            jumble = _densify(jumble, rng)
+        return replace(jumble, cloud=Cloud(_pose(jumble.cloud.xyz, True, rng), _recolour(jumble, rng)))
+
+    def _loose_part(self, rng: Generator, abstract: bool) -> np.ndarray:
+        shape = self.shapes[rng.choice(len(self.shapes), p=self._odds)]
+        xyz = shape.cloud.xyz[shape.part == rng.choice(shape.part)]
+        xyz = any_solid(rng).sample(POINTS, rng) if abstract or len(xyz) < FEWEST_POINTS / 2 else xyz
+        turn = z_up_rotation(rng.choice(["z", "z", "x", "y", "-z"]))
+        return (xyz - xyz.mean(axis=0)) @ turn.T * np.exp(rng.normal(0, rng.uniform(0, 0.45), 3))
+
     def vary(self, shape: LabelledShape, rng: Generator) -> LabelledShape:
         if rng.random() < 0.3:
             peers = self._peers[shape.source, shape.category]
             shape = _borrow_parts(shape, peers[rng.integers(len(peers))], rng)
+        if rng.random() < 0.3:
+            shape = _without_a_part(shape, rng)
         shape = _resample(shape, rng)
         xyz = _pose(_deform(shape, rng), shape.upright, rng)
         return replace(shape, cloud=Cloud(xyz, _recolour(shape, rng)))
@@ -56,6 +94,16 @@ def _borrow_parts(shape: LabelledShape, donor: LabelledShape, rng: Generator) ->
             xyz[rows[: len(given)]] = (given - given_low) * (size / given_size) + low
             keep[rows[len(given) :]] = False
     return _take(replace(shape, cloud=Cloud(xyz, colours)), np.flatnonzero(keep))
+
+
+def _without_a_part(shape: LabelledShape, rng: Generator) -> LabelledShape:
+    number = rng.integers(len(shape.names))
+    keep = shape.part != number
+    if shape.names[number] not in OPTIONAL or keep.mean() < 0.7 or len(shape.names) < 2:
+        return shape
+    rest = _take(shape, np.flatnonzero(keep))
+    names = shape.names[:number] + shape.names[number + 1 :]
+    return replace(rest, part=rest.part - (rest.part > number), names=names)
 
 
 def _box(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -134,6 +182,10 @@ def _recolour(shape: LabelledShape, rng: Generator) -> np.ndarray | None:
     if rgb is not None and choice < 0.8:
         mixed = rgb[:, rng.permutation(3)] if rng.random() < 0.4 else rgb
         return np.clip(mixed * rng.uniform(0.6, 1.3) + rng.normal(0, 0.07, 3), 0, 1).astype(np.float32)
+    if choice > 0.92:  # toys and game assets
+        palette = rng.random((len(shape.names) + 1, 3), np.float32)
+        palette = np.where(rng.random(palette.shape) < 0.6, palette.round() * 0.8 + palette * 0.2, palette)
+        return palette[shape.part - UNNAMED]
     # Few colours, so that parts often share one and colour alone never marks a boundary.
     palette = rng.random((rng.integers(1, 4), 1)) + rng.normal(0, rng.uniform(0, 0.3), 3)
     palette = np.clip(palette + rng.normal(0, 0.1, palette.shape), 0, 1).astype(np.float32)

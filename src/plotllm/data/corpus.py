@@ -10,15 +10,28 @@ import numpy as np
 
 from plotllm.data.annotations import CAPTION_TO_SLOTS, Row
 from plotllm.data.features import Features
+from plotllm.data.naming import Naming
+from plotllm.geometry.surface import Qualifiers
 from plotllm.model.encoding import Encoding
 from plotllm.model.text import PART, cited_slots
 from plotllm.model.tokenizer import part_token
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What the mask head should read from a `find` prompt."""
+
+    names: tuple[str, ...]
+    anything: bool  # it names no part, as in "the red part"
+    wanted: Qualifiers
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
     dialogues: list[list[str]]
     encoding: Encoding
+    meanings: Sequence[Meaning | None] = ()  # of the dialogues
+    naming: Naming | None = None  # if the segmenter trains
 
 
 class Corpus(Protocol):
@@ -26,6 +39,9 @@ class Corpus(Protocol):
     dialogues: int  # in all of them together
 
     def example(self, epoch: int, number: int) -> Example: ...
+
+    def prepare(self, workers: int) -> None:
+        """Do whatever needs the model, before examples are made in `workers` other processes."""
 
 
 def shuffled_slots(encoding: Encoding, rng: Random) -> tuple[Encoding, np.ndarray]:
@@ -66,6 +82,9 @@ class AnnotatedCorpus:
         if self._shuffle_slots:
             encoding, new_slot = shuffled_slots(encoding, Random(f"{self._seed}/{epoch}/{number}"))
         return Example([self._turns(row, new_slot) for row in dealt], encoding)
+
+    def prepare(self, workers: int) -> None:
+        """The features are stored already."""
 
     def _turns(self, row: Row, new_slot: np.ndarray | None) -> list[str]:
         turns = list(row.turns)

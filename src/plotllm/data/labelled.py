@@ -1,8 +1,10 @@
 """Clouds whose points carry part names."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,12 @@ class LabelledShape:
     part: np.ndarray  # (N,) index into `names`, or UNNAMED
     names: tuple[str, ...]
     upright: bool = True  # false for things such as pliers, which have no up
+
+
+def vocabulary_of(shapes: Sequence[LabelledShape]) -> dict[str, Any]:
+    """Return the `names` and `categories` that a mask head trained on these shapes knows."""
+    names = {name for shape in shapes for name in shape.names}
+    return {"names": tuple(sorted(names)), "categories": tuple(sorted({shape.category for shape in shapes}))}
 
 
 def read_part_shards(folder: Path, split: str) -> list[LabelledShape]:

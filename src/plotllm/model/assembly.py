@@ -20,6 +20,7 @@ class PointBlock(nn.Module):
             layers += [nn.Linear(inputs, outputs), nn.GELU()]
         self.projector = nn.Sequential(*layers[:-1])
         self.markers = nn.Parameter(torch.zeros(config.k, width)) if config.markers else None
+        self.doubt = nn.Parameter(torch.zeros(text_width)) if config.doubts else None
         self.marker_refinement = Refinement(config.marker_refinement, width, width)
         self.vocab_refinement = Refinement(config.vocab_refinement, text_width, config.vocab_refinement_width)
         if self.vocab_refinement.stats is not None:
@@ -47,5 +48,7 @@ class PointBlock(nn.Module):
         if self.layout == "grouped":
             pieces.append((self.projector(patches), points.labels))
         tokens = torch.cat([piece.float() for piece, _ in pieces], dim=1)
+        if self.doubt is not None:  # tells the language model that the object is unfamiliar
+            tokens = tokens + points.unsure[:, None, None] * self.doubt
         order = torch.cat([regions for _, regions in pieces], dim=1).argsort(dim=1, stable=True)
         return tokens.gather(1, order[..., None].expand_as(tokens))

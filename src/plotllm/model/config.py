@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from plotllm.settings import Settings
 
@@ -51,6 +51,18 @@ class Prompts(Settings):
     inventory: str | None = None  # answered as "name: <part_k> ...; name: ..." by models trained on it
 
 
+class MaskConfig(Settings):
+    """The mask head. It learns `names` and `categories` from its training data."""
+
+    names: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    width: int = Field(128, gt=0, multiple_of=4)
+    turns: int = Field(1, ge=1, le=8)  # views of an object whose results are averaged
+    # Whether `find` takes its slots from the mask, in one pass, or from the language model's answer.
+    chooses_slots: bool = False
+    unsure_below: float = Field(0, ge=0, le=1)  # an object less familiar than this is flagged
+
+
 class ModelConfig(Settings):
     encoder: EncoderConfig = EncoderConfig()
     projector_widths: tuple[PositiveInt, ...] = (1024, 2048)
@@ -65,6 +77,7 @@ class ModelConfig(Settings):
     vocab_refinement: Literal["none", "stats", "graph", "both", "fused"] = "none"  # Appendix I
     vocab_refinement_width: PositiveInt = 256
     pointer_width: PositiveInt | None = None
+    masks: MaskConfig | None = None
 
     template: ChatTemplate = ChatTemplate()
     prompts: Prompts = Prompts()
@@ -77,12 +90,17 @@ class ModelConfig(Settings):
             (self.markers or self.block != "short", "a short block needs markers"),
             (self.part_tokens or self.vocab_refinement == "none", "vocab_refinement needs part_tokens"),
             (self.part_tokens or self.pointer_width is None, "pointer_width needs part_tokens"),
+            (self.part_tokens or self.masks is None, "masks needs part_tokens"),
             (self.k <= self.encoder.patches, "k cannot exceed the number of patches"),
         ]
         for holds, message in rules:
             if not holds:
                 raise ValueError(message)
         return self
+
+    @property
+    def doubts(self) -> bool:
+        return self.masks is not None and self.masks.unsure_below > 0
 
     def block_length(self, patches: int) -> int:
         return 1 + self.k * (self.part_tokens + self.markers) + patches * (self.block != "short")

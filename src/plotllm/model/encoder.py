@@ -84,6 +84,8 @@ class PatchNet(nn.Module):
 def _patch_maximum(points: Tensor) -> Tensor:
     if not points.requires_grad:
         return points.amax(dim=1)
+    if points.is_cuda:
+        return points.max(dim=1).values
     # Pooling has a far cheaper gradient than `amax`.
     return F.max_pool2d(points[:, None].permute(0, 3, 1, 2), (1, points.shape[1])).flatten(1)
 

@@ -25,6 +25,7 @@ class Encoding:
     regions: Regions
     # Region k is labelled <part_{labels[k]}>. Only the permutation probe (Appendix H) sets this.
     token_labels: np.ndarray | None = None
+    unsure: bool = False  # the object is unlike the training data
 
 
 class PointBatch(NamedTuple):
@@ -33,17 +34,28 @@ class PointBatch(NamedTuple):
     stats: Tensor  # (B, K, 7)
     adjacency: Tensor  # (B, K, K)
     token_labels: Tensor  # (B, K)
+    unsure: Tensor  # (B,)
 
     @classmethod
     def of(cls, encodings: Sequence[Encoding], device: torch.device) -> "PointBatch":
         def row(encoding: Encoding) -> tuple[np.ndarray, ...]:
             regions, tokens = encoding.regions, encoding.token_labels
             tokens = np.arange(len(regions.stats)) if tokens is None else tokens
-            return encoding.features, regions.labels, regions.stats, regions.adjacency, tokens
+            return (
+                encoding.features,
+                regions.labels,
+                regions.stats,
+                regions.adjacency,
+                tokens,
+                np.array(encoding.unsure),
+            )
 
         columns = zip(*map(row, encodings), strict=True)
-        features, *rest = (torch.from_numpy(np.stack(column)).to(device) for column in columns)
-        return cls(features.float(), *rest)
+        return cls(*(torch.from_numpy(np.stack(column)) for column in columns)).to(device)
+
+    def to(self, device: torch.device) -> "PointBatch":
+        features, *rest = (each.to(device) for each in self)
+        return PointBatch(features.float(), *rest)
 
     def pool(self, values: Tensor) -> Tensor:
         """Return each region's mean (B, K, ·) of per-patch `values` (B, P, ·)."""

@@ -1,5 +1,6 @@
 """The one model class. PointLLM, every ablation and the bundled model are configurations of it."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -13,6 +14,7 @@ from plotllm.model.backbone import check_backbone, hidden_states, vocabulary_log
 from plotllm.model.config import ModelConfig
 from plotllm.model.encoder import PointEncoder
 from plotllm.model.encoding import Featuriser, PointBatch
+from plotllm.model.masks import MaskHead
 from plotllm.model.pointer import Pointer
 from plotllm.model.sharing import Packed
 from plotllm.model.text import Text
@@ -36,6 +38,7 @@ class Network(nn.Module):
         self.pointer = (
             Pointer(config.encoder.width, width, config.pointer_width) if config.pointer_width else None
         )
+        self.masks = MaskHead(config.encoder.width, width, config.masks) if config.masks else None
         self.register_buffer("part_ids", torch.tensor(self.text.part_ids, dtype=torch.long), persistent=False)
         self.eval()
 
@@ -86,10 +89,16 @@ class Network(nn.Module):
             return logits
         return logits.index_add(1, self.part_ids, self.pointer(hidden, keys).float())
 
-    def forward(self, packed: Packed, points: PointBatch) -> Tensor:
-        """Return the cross-entropy of each labelled token. Logits are computed nowhere else."""
+    def forward(
+        self, packed: Packed, points: PointBatch, objective: Callable[[Tensor, Tensor], Tensor] | None = None
+    ) -> Tensor:
+        """Return the cross-entropy of each labelled token. Logits are computed nowhere else.
+
+        `objective` turns those and the hidden states into another loss, while sharded weights are gathered.
+        """
         keys = self.pointer_keys(points)
         hidden = hidden_states(self.llm, self.embed(packed.ids, points, keys), packed.layout, None)
         rows, columns = packed.labelled.nonzero(as_tuple=True)
         logits = self.logits(hidden[rows, columns - 1], None if keys is None else keys[rows])
-        return F.cross_entropy(logits, packed.targets, reduction="none")
+        losses = F.cross_entropy(logits, packed.targets, reduction="none")
+        return losses if objective is None else objective(losses, hidden)

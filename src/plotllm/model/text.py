@@ -9,6 +9,10 @@ from plotllm.model.sharing import Dialogue
 from plotllm.model.tokenizer import POINT_END, POINT_PATCH, POINT_START, Markup, Tokenizer, part_token
 
 PART = re.compile(r"<part_(\d{1,9})>", re.IGNORECASE | re.ASCII)
+ABSENT = "I see no such part."
+UNSURE = (
+    "I am not sure: this object is unlike those I learnt from. Try the 7B model, jintangx/3D-PLOT-LLM-7B."
+)
 
 
 def cited_slots(text: str) -> list[int]:

@@ -52,8 +52,13 @@ def make_trainable(
     network: Network, recipe: StageRecipe, quantize_on: torch.device | None = None
 ) -> Callable[[], None]:
     """Unfreeze and adapt `network` as the recipe says. Return the function that folds the adapters in."""
-    network.requires_grad_(True)
+    network.requires_grad_(not recipe.only_masks)
     network.encoder.requires_grad_(False)
+    if network.masks is not None:
+        network.masks.requires_grad_(True)
+        network.masks.segmenter.requires_grad_(recipe.segmenter)
+    if recipe.only_masks:
+        return lambda: None
     network.block.projector.requires_grad_(recipe.projector)
     if recipe.language == "full":
         return lambda: None

@@ -39,9 +39,9 @@ def load_data(
     if generated := settings.generated:
         train, val = (read_part_shards(folder / generated.parts, split) for split in ("train", "val"))
         views = GeneratedCorpus(
-            network, train, generated.views, questions, generated.captions_only, recipe.seed
+            network, generated.with_built(train, recipe.seed), generated, questions, recipe.seed
         )
-        return views, [] if generated.captions_only else benchmark_examples(network, val)
+        return views, [] if generated.captions_only or recipe.only_masks else benchmark_examples(network, val)
 
     training = _read(settings.annotations, settings, network, folder, ranks)
     rows = training + _read(settings.validation, settings, network, folder, ranks)

@@ -28,6 +28,7 @@ class LoopSettings(Settings):
     precision: Literal["float32", "bfloat16"] = "bfloat16"
     validations: PositiveInt = 5  # spread evenly over the run
     checkpoint_minutes: NonNegativeFloat = 10
+    workers: NonNegativeInt | None = None  # processes that make batches; by default, the spare cores of a GPU
 
 
 class Task(Protocol):

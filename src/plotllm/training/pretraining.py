@@ -1,23 +1,33 @@
 """Pretraining a small Point-BERT to name each patch's part and the object's category."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from statistics import fmean
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
+from plotllm.ahead import Ahead, worker_count
 from plotllm.data.augment import Augmenter
-from plotllm.data.labelled import UNNAMED, LabelledShape
-from plotllm.geometry.patches import make_patches
-from plotllm.model.config import EncoderConfig
+from plotllm.data.built.objects import built_shapes
+from plotllm.data.labelled import UNNAMED, LabelledShape, vocabulary_of
+from plotllm.data.naming import Naming, point_names
+from plotllm.geometry.colours import COLOURS, colour_names
+from plotllm.geometry.patches import Patches
+from plotllm.geometry.probes import Probes
+from plotllm.model.config import EncoderConfig, MaskConfig
 from plotllm.model.encoder import PointEncoder
+from plotllm.model.encoding import patches_for
+from plotllm.model.segmenter import ProbeBatch, Segmenter, level_turn, turned
 from plotllm.training.loop import LoopSettings
+from plotllm.training.naming import CATEGORY_WEIGHT, NamingBatch, category_loss, name_loss
 
-CATEGORY_WEIGHT = 0.3
-SMOOTHING = 0.05
+COLOUR_WEIGHT = 0.1
+CONTENTS_WEIGHT = 0.05
+ECHO_LAG = 12  # batches
 
 
 class EncoderRecipe(LoopSettings):
@@ -27,6 +37,21 @@ class EncoderRecipe(LoopSettings):
     steps: PositiveInt
     patches_per_step: PositiveInt = 2048
     drop_path: float = Field(0.1, ge=0, lt=1)
+    thinning: bool = True  # most steps see a quarter of the patches of four times the objects
+    echoes: int = Field(1, ge=1, le=8)  # uses of each batch; a GPU outruns the cores that make them
+    segmenter: bool = False  # train the mask head's point side too
+    built: NonNegativeInt = 0  # shapes of each kind that are built from boxes and rods
+    strangers: float = Field(0, ge=0, lt=1)  # the share of objects that are jumbles or lie on their side
+    leave_out: tuple[str, ...] = ()  # categories, to calibrate `unsure_below` on
+
+
+class Batch(NamedTuple):
+    groups: Tensor
+    centers: Tensor
+    names: Tensor  # (B, P)
+    colours: Tensor  # (B, P)
+    categories: Tensor
+    naming: NamingBatch | None
 
 
 class Pretraining:
@@ -37,10 +62,11 @@ class Pretraining:
         val: Sequence[LabelledShape],
         device: torch.device,
     ) -> None:
-        self.recipe, self.steps, self.val, self.device = recipe, recipe.steps, val, device
-        self.augmenter = Augmenter(train)
-        self.names = {name: i for i, name in enumerate(sorted({n for shape in train for n in shape.names}))}
-        self.categories = {name: i for i, name in enumerate(sorted({shape.category for shape in train}))}
+        self.recipe, self.steps, self.device = recipe, recipe.steps, device
+        train = [*train, *built_shapes(recipe.built, recipe.seed)]
+        train, self.val = ([s for s in each if s.category not in recipe.leave_out] for each in (train, val))
+        self.augmenter, self.known = Augmenter(train), MaskConfig(**vocabulary_of(train))
+        width, names = recipe.encoder.width, len(self.known.names)
         torch.manual_seed(recipe.seed)
         self.encoder = PointEncoder(recipe.encoder, recipe.drop_path)
         with torch.no_grad():
@@ -50,62 +76,105 @@ class Pretraining:
         self.norms = [layer for layer in self.encoder.modules() if isinstance(layer, nn.BatchNorm1d)]
         for norm in self.norms:
             norm.momentum = 0.01
-        self.name_head = nn.Linear(recipe.encoder.width, len(self.names))
-        self.category_head = nn.Linear(recipe.encoder.width, len(self.categories))
-        self.module: nn.Module = nn.ModuleList([self.encoder, self.name_head, self.category_head]).to(device)
+        self.name_head, self.category_head = (
+            nn.Linear(width, names),
+            nn.Linear(width, len(self.known.categories)),
+        )
+        modules = [self.encoder, self.name_head, self.category_head]
+        self.segmenter = Segmenter(width, self.known) if recipe.segmenter else None
+        if self.segmenter is not None:
+            # The language model sees only features, so they must keep colours and list the small parts.
+            self.colour_head, self.contents_head = nn.Linear(width, len(COLOURS)), nn.Linear(width, names)
+            modules += [self.segmenter, self.colour_head, self.contents_head]
+        self.module: nn.Module = nn.ModuleList(modules).to(device)
+        self._kept: dict[int, Batch] = {}
+        count = -(-self.steps // recipe.echoes)
+        self._batches = Ahead(self._batch, count, worker_count(recipe.workers, device))
 
     def losses(self, step: int) -> Iterator[Tensor]:
-        rng, done = np.random.default_rng([self.recipe.seed, step]), step / self.steps
         self.module.train()
         for norm in self.norms:  # few objects give noisy statistics, so finish on the running ones
-            norm.train(done < 0.5)
-        # A quarter of the patches shows four times the objects for the same work; the end sees more of all.
-        odds = [0.85, 0.1, 0.05] if done < 0.85 else [0.3, 0.3, 0.4]
-        patches = max(self.recipe.encoder.patches // rng.choice([4, 2, 1], p=odds), 1)
-        shapes = [self.augmenter.draw(rng) for _ in range(max(self.recipe.patches_per_step // patches, 1))]
-        firsts = [int(rng.integers(len(shape.part))) for shape in shapes]
-        name_logits, names, category_logits = self._predict(shapes, patches, firsts)
-        categories = torch.tensor([self.categories[shape.category] for shape in shapes], device=self.device)
+            norm.train(step < self.steps / 2)
+        groups, centers, names, colours, categories, naming = self._echo(step)
+        features = self.encoder(groups, centers)
         # Small parts count for more, though not as much as large ones.
-        sizes = (names[:, :, None] == names[:, None, :]).sum(dim=2)
-        weights = (names != UNNAMED) * sizes**-0.3
-        errors = F.cross_entropy(
-            name_logits.flatten(0, 1),
-            names.flatten(),
-            ignore_index=UNNAMED,
-            reduction="none",
-            label_smoothing=SMOOTHING,
+        weights = (names != UNNAMED) * (names[:, :, None] == names[:, None, :]).sum(dim=2) ** -0.3
+        loss = name_loss(self.name_head(features[:, 1:]), names, weights)
+        familiar = categories.where(categories < len(self.known.categories), -100)
+        loss = (
+            loss + CATEGORY_WEIGHT * category_loss(self.category_head(features[:, 0]), familiar).nan_to_num()
         )
-        category_loss = F.cross_entropy(category_logits, categories, label_smoothing=SMOOTHING)
-        yield (errors * weights.flatten()).sum() / weights.sum() + CATEGORY_WEIGHT * category_loss
+        if self.segmenter is not None and naming is not None:
+            contents = self.contents_head(features[:, 0]).float()
+            present = (names[..., None] == torch.arange(contents.shape[1], device=self.device)).any(dim=1)
+            listing = F.binary_cross_entropy_with_logits(contents, present.float(), reduction="sum")
+            colouring = F.cross_entropy(self.colour_head(features[:, 1:]).flatten(0, 1), colours.flatten())
+            loss = loss + naming.loss(self.segmenter, features)
+            loss = loss + COLOUR_WEIGHT * colouring + CONTENTS_WEIGHT * listing / len(names)
+        yield loss
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
         self.module.eval()
-        named, recognised = [], []
+        scores: dict[str, list[float]] = {"patch_accuracy": [], "category_accuracy": []}
         for shape in self.val:
-            name_logits, names, category_logits = self._predict([shape], self.recipe.encoder.patches, [None])
-            named.append(((name_logits.argmax(dim=2) == names).sum() / names.numel()).item())
-            recognised.append(category_logits.argmax().item() == self.categories.get(shape.category))
-        return {"patch_accuracy": float(np.mean(named)), "category_accuracy": float(np.mean(recognised))}
-
-    def _predict(
-        self, shapes: Sequence[LabelledShape], count: int, firsts: Sequence[int | None]
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return name logits (B, P, names), the true names (B, P) and category logits."""
-        config, groups, centers, names = self.recipe.encoder, [], [], []
-        for shape, first in zip(shapes, firsts, strict=True):
-            patches = make_patches(
-                shape.cloud,
-                first_center=first,
-                points=config.points,
-                patches=count,
-                group_size=config.group_size,
+            patches = patches_for(self.recipe.encoder, shape.cloud)
+            inputs = (
+                torch.from_numpy(each[None]).to(self.device) for each in (patches.groups(), patches.centers)
             )
-            known = np.array([*(self.names.get(name, UNNAMED) for name in shape.names), UNNAMED])
-            groups.append(patches.groups())
-            centers.append(patches.centers)
-            names.append(known[shape.part[patches.source_rows[patches.center_rows]]])
-        inputs = [torch.from_numpy(np.stack(arrays)).to(self.device) for arrays in (groups, centers, names)]
-        features = self.encoder(*inputs[:2])
-        return self.name_head(features[:, 1:]), inputs[2], self.category_head(features[:, 0])
+            features, truth = self.encoder(*inputs), point_names(shape, patches, self.known.names)
+            named = self.name_head(features[0, 1:]).argmax(dim=1).cpu().numpy()
+            scores["patch_accuracy"].append((named == truth[patches.center_rows]).mean())
+            category = self.known.categories[int(self.category_head(features[0, 0]).argmax())]
+            scores["category_accuracy"].append(category == shape.category)
+            if self.segmenter is not None:
+                probes = ProbeBatch.of([Probes.of(patches, np.arange(len(truth)))]).to(self.device)
+                named = self.segmenter(features, probes)[0].argmax(dim=1).cpu().numpy()
+                scores.setdefault("miou", []).extend(self._overlaps(shape, patches, named))
+        return {name: fmean(values) for name, values in scores.items() if values}
+
+    def _echo(self, step: int) -> Batch:
+        """Use each batch `echoes` times, some steps apart and turned another way each time."""
+        newest, echo = divmod(step, self.recipe.echoes)
+        number = max(newest - echo * ECHO_LAG, 0)
+        if number not in self._kept:
+            *tensors, naming = self._batch(number) if echo else self._batches.take(number)
+            self._kept[number] = Batch(
+                *(each.to(self.device) for each in tensors), naming and naming.to(self.device)
+            )
+        batch, turn = self._kept[number], level_turn(echo * 3 % 8).to(self.device)
+        self._kept.pop(newest - (self.recipe.echoes - 1) * ECHO_LAG - 1, None)
+        with torch.autocast(self.device.type, enabled=False):
+            groups, centers = turned(batch.groups.float(), turn), turned(batch.centers, turn)
+            return batch._replace(
+                groups=groups, centers=centers, naming=batch.naming and batch.naming.turned(turn)
+            )
+
+    def _overlaps(self, shape: LabelledShape, patches: Patches, named: np.ndarray) -> Iterator[float]:
+        parts, found = shape.part[patches.source_rows], np.array(self.known.names)[named]
+        for number, name in enumerate(shape.names):
+            if (true := parts == number).sum() >= 50:
+                yield (true & (found == name)).sum() / (true | (found == name)).sum()
+
+    def _batch(self, number: int) -> Batch:
+        recipe, rng = self.recipe, np.random.default_rng([self.recipe.seed, number])
+        odds = [0.85, 0.1, 0.05] if number * recipe.echoes < 0.85 * self.steps else [0.3, 0.3, 0.4]
+        count = max(recipe.encoder.patches // (rng.choice([4, 2, 1], p=odds) if recipe.thinning else 1), 1)
+        config, rows, namings = recipe.encoder.model_copy(update={"patches": count}), [], []
+        for _ in range(max(recipe.patches_per_step // count, 1)):
+            shape = (
+                self.augmenter.stranger(rng) if rng.random() < recipe.strangers else self.augmenter.draw(rng)
+            )
+            patches = patches_for(config, shape.cloud, first_center=int(rng.integers(len(shape.part))))
+            names = point_names(shape, patches, self.known.names)[patches.center_rows]
+            colours = colour_names(patches.rgb[patches.center_rows])
+            category = (*self.known.categories, shape.category).index(shape.category)
+            rows.append((patches.groups(), patches.centers, names, colours, category))
+            if recipe.segmenter:
+                namings.append(Naming.of(shape, patches, self.known, rng))
+        groups, centers, names, colours, categories = (
+            torch.from_numpy(np.stack(each)) for each in zip(*rows, strict=True)
+        )
+        return Batch(
+            groups.half(), centers, names, colours, categories, NamingBatch.of(namings) if namings else None
+        )

@@ -3,7 +3,7 @@
 import gc
 import shutil
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from plotllm.data.labelled import LabelledShape, read_part_shards
 from plotllm.errors import SettingError, TrainingError
 from plotllm.extras import require
 from plotllm.model.backbone import recompute_activations
+from plotllm.model.checkpoints.compact import compacted
 from plotllm.model.checkpoints.encoders import save_encoder
 from plotllm.model.checkpoints.native import save_network
 from plotllm.model.checkpoints.source import Source
@@ -33,7 +34,7 @@ from plotllm.training.stage import Stage
 from plotllm.training.start import starting_network
 
 # These change how a run is carried out, not what it computes.
-FREE_TO_CHANGE = {"checkpoint_minutes", "validations", "tokens_per_pass", "gradient_checkpointing"}
+FREE_TO_CHANGE = {"checkpoint_minutes", "validations", "tokens_per_pass", "gradient_checkpointing", "workers"}
 
 
 def train(
@@ -99,7 +100,7 @@ def _pretrain(recipe: EncoderRecipe, data: Path, folder: Path, ranks: Ranks) -> 
     train_shapes, val_shapes = (read_part_shards(data / recipe.parts, split) for split in ("train", "val"))
     task = Pretraining(recipe, train_shapes, val_shapes, ranks.device)
     write_json(folder / "scores.json", fit(task, recipe, folder, ranks))
-    save_encoder(task.encoder, folder / "model")
+    save_encoder(task.encoder, folder / "model", task.segmenter)
 
 
 def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ranks: Ranks) -> None:
@@ -108,7 +109,7 @@ def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ran
         raise TrainingError("4-bit weights cannot be sharded; use one process, or language = 'lora'")
     bfloat16 = computes_in_bfloat16(recipe, ranks.device)
     dtype = torch.bfloat16 if bfloat16 and recipe.language != "full" else torch.float32
-    build = partial(starting_network, recipe, start, dtype, partial(_labelled_shapes, recipe, data))
+    build = partial(starting_network, recipe, start, dtype, cache(partial(_labelled_shapes, recipe, data)))
 
     network = build()
     make_trainable(network, recipe, ranks.device if four_bit else None)
@@ -128,7 +129,8 @@ def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ran
 def _labelled_shapes(recipe: StageRecipe, data: Path) -> list[LabelledShape]:
     if recipe.data.generated is None:
         raise SettingError("a new language model learns its vocabulary from data.generated, which is not set")
-    return read_part_shards(data / recipe.data.generated.parts, "train")
+    shapes = read_part_shards(data / recipe.data.generated.parts, "train")
+    return recipe.data.generated.with_built(shapes, recipe.seed)
 
 
 def _save(
@@ -136,15 +138,20 @@ def _save(
 ) -> None:
     """Put the trained weights into a fresh start, which is neither sharded nor quantised."""
     network = build()
+    if recipe.save_dtype in ("float32", "int8"):
+        network.float()  # merging adapters into 16-bit weights would round them away
     merge = make_trainable(network, recipe)
     with torch.no_grad():
         while weights:
             name, value = weights.popitem()
             network.get_parameter(name).copy_(value)
     merge()
-    dtype = getattr(torch, recipe.save_dtype)
-    state = {
-        name: value if name.startswith("encoder.") else value.to(dtype)
-        for name, value in distinct_state(network).items()
-    }
+    state = distinct_state(network)
+    if recipe.save_dtype == "int8":
+        state = compacted(state)
+    else:
+        dtype = getattr(torch, recipe.save_dtype)
+        state = {
+            name: value if name.startswith("encoder.") else value.to(dtype) for name, value in state.items()
+        }
     save_network(network, folder, state)

@@ -4,16 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
+from plotllm.data.generated.corpus import GeneratedData
 from plotllm.settings import Settings
 from plotllm.training.loop import LoopSettings
-
-
-class GeneratedData(Settings):
-    """Dialogues written from the part names of labelled shards."""
-
-    parts: str
-    views: PositiveInt  # augmented objects in an epoch; they are kept in memory
-    captions_only: bool = False
 
 
 class DataSettings(Settings):
@@ -47,12 +40,21 @@ class Scratch(Settings):
     config: dict[str, Any]  # for transformers, with `model_type`
 
 
+class Trimmed(Settings):
+    """A pretrained language model's first layers, with only part of its vocabulary."""
+
+    source: str  # a folder or hub id
+    layers: PositiveInt
+    vocabulary: PositiveInt
+    context: PositiveInt = 1024
+
+
 class StageRecipe(LoopSettings):
     kind: Literal["stage"]
     # A model, PointLLM's `init` checkpoint or an encoder: a folder, a hub id or "recipe:NAME".
     start: str
     # Where `start` is only an encoder: a transformers model's folder or hub id, or a new one.
-    language_model: str | Scratch | None = None
+    language_model: str | Scratch | Trimmed | None = None
     model: dict[str, Any] = {}  # noqa: RUF012  (changes to the start's ModelConfig)
     data: DataSettings
 
@@ -60,10 +62,13 @@ class StageRecipe(LoopSettings):
     language: Literal["frozen", "full", "lora", "lora4"]
     projector: bool = True
     lora: Lora = Lora()
+    segmenter: bool = True  # whether the mask head's point side trains, if there is one
+    only_masks: bool = False  # train the mask head and nothing else, so that answers stay as they are
 
     epochs: PositiveFloat
     batch: PositiveInt  # dialogues in a step, over all ranks; on average, where they are packed
     questions_per_object: PositiveInt = 1  # that share one point block; 1 is the paper's method
     tokens_per_pass: PositiveInt = 8192  # bounds memory; a step takes as many passes as it needs
     gradient_checkpointing: bool = False
-    save_dtype: Literal["float32", "bfloat16", "float16"] = "float32"  # the encoder stays float32
+    # The encoder stays float32, except that "int8" stores every large matrix in eight bits.
+    save_dtype: Literal["float32", "bfloat16", "float16", "int8"] = "float32"

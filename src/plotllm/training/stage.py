@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from plotllm.ahead import Ahead, worker_count
 from plotllm.data.corpus import Corpus, Example
 from plotllm.inference.respondent import Respondent
 from plotllm.inference.sampling import Decoding
@@ -16,7 +17,7 @@ from plotllm.metrics.slots import jaccard
 from plotllm.model.network import Network
 from plotllm.model.text import PART, cited_slots
 from plotllm.ranks import Ranks
-from plotllm.training.batches import plan_passes
+from plotllm.training.batches import Pass, plan_passes
 from plotllm.training.loop import autocast
 from plotllm.training.settings import StageRecipe
 
@@ -41,16 +42,24 @@ class Stage:
         self._per_step = max(round(recipe.batch * corpus.sequences / corpus.dialogues), 1)
         self._steps_per_epoch = math.ceil(corpus.sequences / self._per_step)
         self.steps = math.ceil(recipe.epochs * self._steps_per_epoch)
+        if workers := worker_count(recipe.workers, ranks.device):
+            with autocast(recipe, ranks.device):
+                corpus.prepare(workers)
+        self._passes = Ahead(self._plan, self.steps, workers)
 
     def losses(self, step: int) -> Iterator[Tensor]:
+        passes = self._passes.take(step)
+        self.network.train()
+        for each in passes:
+            yield each.loss(self.network)
+
+    def _plan(self, step: int) -> list[Pass]:
         epoch, place = divmod(step, self._steps_per_epoch)
         order = _shuffled(self.corpus.sequences, self.recipe.seed, epoch)
         examples = [
             self.corpus.example(epoch, int(i)) for i in order[place * self._per_step :][: self._per_step]
         ]
-        self.network.train()
-        for each in plan_passes(self.network, examples, self.recipe.tokens_per_pass, self.ranks):
-            yield each.loss(self.network)
+        return plan_passes(self.network, examples, self.recipe.tokens_per_pass, self.ranks)
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:

@@ -7,22 +7,25 @@ import torch
 from accelerate import init_empty_weights
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
-from plotllm.data.generated.tokenizer import learn_vocabulary
-from plotllm.data.labelled import LabelledShape
+from plotllm.data.generated.tokenizer import learn_vocabulary, open_texts
+from plotllm.data.labelled import LabelledShape, vocabulary_of
 from plotllm.errors import ModelError, SettingError
 from plotllm.model.backbone import language_config, new_language_model
 from plotllm.model.checkpoints import released
-from plotllm.model.checkpoints.encoders import is_whole_model, load_featuriser
+from plotllm.model.checkpoints.encoders import is_whole_model, load_featuriser, load_segmenter
 from plotllm.model.checkpoints.loading import load_network
 from plotllm.model.checkpoints.source import Source
 from plotllm.model.checkpoints.weights import fill, read_weights
-from plotllm.model.config import ModelConfig
+from plotllm.model.config import MaskConfig, ModelConfig
+from plotllm.model.masks import MaskHead
 from plotllm.model.network import Network
+from plotllm.model.segmenter import Segmenter
 from plotllm.model.text import needed_tokens
 from plotllm.model.tokenizer import Tokenizer, Vocabulary
 from plotllm.records import read_json
 from plotllm.settings import merged
-from plotllm.training.settings import Scratch, StageRecipe
+from plotllm.training.settings import Scratch, StageRecipe, Trimmed
+from plotllm.training.trimming import trim
 
 CPU = torch.device("cpu")
 
@@ -35,7 +38,9 @@ def starting_network(
     earlier = load_network(source, CPU, dtype) if is_whole_model(source) else None
     encoder = earlier.encoder if earlier else load_featuriser(source, CPU).encoder
     base = earlier.config if earlier else ModelConfig(encoder=encoder.config)
+    segmenter = earlier.masks.segmenter if earlier and earlier.masks else load_segmenter(source)
     config = ModelConfig.parse(merged(base.model_dump(), recipe.model), "the recipe's model")
+    config = config.model_copy(update={"masks": _mask_config(recipe, config, segmenter, shapes)})
     if config.encoder != encoder.config:
         raise SettingError(f"model.encoder cannot differ from that of {source.name}")
 
@@ -51,11 +56,46 @@ def starting_network(
     network.encoder = encoder
     if earlier:
         _carry_over(earlier, network, source.name)
+    if network.masks is not None and segmenter is not None:
+        _carry_over_masks(network.masks, segmenter, earlier.masks if earlier else None)
     return network
 
 
+def _mask_config(
+    recipe: StageRecipe,
+    config: ModelConfig,
+    segmenter: Segmenter | None,
+    shapes: Callable[[], Sequence[LabelledShape]],
+) -> MaskConfig | None:
+    """A head learns from part labels. Without them it is dropped: it could not follow the language model."""
+    generated = recipe.data.generated
+    teaches = generated is not None and generated.open_wordings
+    if (recipe.only_masks or "masks" in recipe.model) and not (teaches and config.masks):
+        raise SettingError("a mask head needs a [model.masks] table, and data.generated with open_wordings")
+    if config.masks is None or not teaches:
+        return None
+    if segmenter is None and not recipe.segmenter:
+        raise SettingError("the start has no trained segmenter, so the recipe needs segmenter = true")
+    known = segmenter.config if segmenter else MaskConfig(width=config.masks.width)
+    seen = vocabulary_of(shapes()) if recipe.segmenter else {"names": (), "categories": ()}
+    grown = {key: tuple(dict.fromkeys((*getattr(known, key), *new))) for key, new in seen.items()}
+    return config.masks.model_copy(update={**grown, "width": known.width})
+
+
+@torch.no_grad()
+def _carry_over_masks(head: MaskHead, segmenter: Segmenter, earlier: MaskHead | None) -> None:
+    """New names and categories come after the known ones, and start fresh."""
+    state = segmenter.state_dict(prefix="segmenter.") if earlier is None else earlier.state_dict()
+    for key, value in state.items():
+        new = head.get_parameter(key)
+        # The category head ends with "none of them", and the reader with places and colours.
+        known = len(segmenter.config.categories if "categories" in key else segmenter.config.names)
+        new[:known], rest = value[:known], value[known:]
+        new[len(new) - len(rest) :] = rest
+
+
 def _language_model(
-    wanted: str | Scratch | None,
+    wanted: str | Scratch | Trimmed | None,
     start: Source,
     dtype: torch.dtype,
     config: ModelConfig,
@@ -65,6 +105,8 @@ def _language_model(
         vocabulary = learn_vocabulary(shapes(), config, wanted.vocabulary)
         values = {**wanted.config, "vocab_size": vocabulary.size, "bos_token_id": 0, "eos_token_id": 1}
         return new_language_model(language_config(values)), vocabulary
+    if isinstance(wanted, Trimmed):
+        return trim(*_pretrained(Source.find(wanted.source), dtype), wanted, open_texts(shapes(), config))
     if wanted is not None:
         return _pretrained(Source.find(wanted), dtype)
     if not (start.folder / "config.json").exists():

@@ -5,22 +5,41 @@ from dataclasses import replace
 from random import Random
 
 import numpy as np
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor
 
+from plotllm.ahead import Ahead
 from plotllm.data.augment import Augmenter
+from plotllm.data.built.objects import built_shapes
 from plotllm.data.corpus import Example, shuffled_slots
 from plotllm.data.generated.dialogues import Facts, Writer
+from plotllm.data.generated.open_dialogues import OpenWriter
+from plotllm.data.generated.views import Sketch
 from plotllm.data.labelled import LabelledShape
-from plotllm.model.encoding import Encoding, patches_for
+from plotllm.geometry.partition import partition
+from plotllm.geometry.regions import Regions
+from plotllm.model.config import ModelConfig
+from plotllm.model.encoding import Encoding
 from plotllm.model.network import Network
 from plotllm.model.tokenizer import part_token
+from plotllm.settings import Settings
+
+CHUNK = 64  # views that are encoded together
+DOUBTED = 0.06  # the share of examples that are marked unfamiliar, to teach the answer to that
 
 
-def view_of(network: Network, shape: LabelledShape) -> tuple[Encoding, Facts]:
-    patches = patches_for(network.config.encoder, shape.cloud)
-    encoding = network.featuriser.encode(patches)
-    point_slots = encoding.regions.labels[patches.patch_of(shape.cloud.xyz[patches.source_rows])]
-    facts = Facts.of(shape, point_slots, shape.part[patches.source_rows], network.config.k)
-    return replace(encoding, features=encoding.features.astype(np.float16)), facts
+class GeneratedData(Settings):
+    """Dialogues written from the part names of labelled shards."""
+
+    parts: str
+    views: PositiveInt  # augmented objects in an epoch; they are kept in memory
+    captions_only: bool = False
+    built: NonNegativeInt = 0  # shapes of each kind that are built from boxes and rods
+    open_wordings: bool = False  # synonyms, sentences, colours and places; for a pretrained language model
+
+    def with_built(self, shapes: Sequence[LabelledShape], seed: int) -> list[LabelledShape]:
+        return [*shapes, *built_shapes(self.built, seed)]
 
 
 class GeneratedCorpus:
@@ -30,33 +49,84 @@ class GeneratedCorpus:
         self,
         network: Network,
         shapes: Sequence[LabelledShape],
-        views: int,
+        data: GeneratedData,
         questions: int,
-        captions_only: bool,
         seed: int,
     ) -> None:
-        self.network, self.questions, self.captions_only, self.seed = network, questions, captions_only, seed
-        self.sequences, self.dialogues = views, views * questions
-        self._augmenter, self._writer = Augmenter(shapes), Writer(shapes, network.config.prompts)
-        self._views: dict[int, tuple[Encoding, Facts]] = {}
+        self.network, self.data, self.questions, self.seed = network, data, questions, seed
+        self.sequences, self.dialogues = data.views, data.views * questions
+        self._augmenter = Augmenter(shapes)
+        self._writer = (OpenWriter if data.open_wordings else Writer)(shapes, network.config.prompts)
+        self._naming = network.masks is not None and network.masks.segmenter.names.weight.requires_grad
+        self._views: dict[int, tuple[Sketch, Encoding, Facts]] = {}
 
     def example(self, epoch: int, number: int) -> Example:
         if number not in self._views:
-            shape = self._augmenter.draw(np.random.default_rng([self.seed, number]))
-            self._views[number] = view_of(self.network, shape)
-        encoding, facts = self._views[number]
+            sketch, patches = Sketch.of(*self._drawn(number))
+            encoding = self.network.featuriser.encode(patches)
+            encoding = replace(encoding, features=encoding.features.astype(np.float16))
+            self._views[number] = sketch, encoding, sketch.facts(encoding)
+        sketch, encoding, facts = self._views[number]
         rng = Random(f"{self.seed}/{epoch}/{number}")
         encoding, new_slot = shuffled_slots(encoding, rng)
-        facts = facts.renumbered(new_slot)
-        write = self._writer.caption if self.captions_only else self._writer.dialogue
-        return Example([list(write(facts, rng)) for _ in range(self.questions)], encoding)
+        facts, writer = facts.renumbered(new_slot), self._writer
+        if self.data.captions_only or not isinstance(writer, OpenWriter):
+            write = writer.caption if self.data.captions_only else writer.dialogue
+            return Example([list(write(facts, rng)) for _ in range(self.questions)], encoding)
+        unsure = self.network.config.doubts and rng.random() < DOUBTED
+        dialogues, meanings = writer.conversations(
+            facts, sketch.layout(encoding), unsure, self.questions, rng
+        )
+        return Example(dialogues, replace(encoding, unsure=unsure), meanings, sketch.naming)
+
+    @torch.no_grad()
+    def prepare(self, workers: int) -> None:
+        """Encode every view now, so that other processes can write examples without the model."""
+        chunks = [
+            range(start, min(start + CHUNK, self.sequences)) for start in range(0, self.sequences, CHUNK)
+        ]
+        config, encoder = self.network.config, self.network.encoder
+
+        def sketched(chunk: int) -> tuple[list[Sketch], Tensor]:
+            sketches, patches = zip(
+                *(Sketch.of(*self._drawn(number)) for number in chunks[chunk]), strict=True
+            )
+            return list(sketches), torch.from_numpy(np.stack([each.groups() for each in patches]))
+
+        first, encoded = Ahead(sketched, len(chunks), workers), []
+        for sketches, groups in map(first.take, range(len(chunks))):
+            centers = torch.from_numpy(np.stack([sketch.centers for sketch in sketches]))
+            features = encoder(groups.to(self.network.device), centers.to(self.network.device))
+            encoded.append(list(zip(sketches, features.half().cpu().numpy(), strict=True)))
+
+        def partitioned(chunk: int) -> list[tuple[Regions, Facts]]:
+            found = []
+            for sketch, features in encoded[chunk]:
+                regions = partition(
+                    sketch.centers, features[1:].astype(np.float32), config.k, config.partition
+                )
+                found.append((regions, sketch.facts(Encoding(features, sketch.centers, regions))))
+            return found
+
+        second = Ahead(partitioned, len(chunks), workers)
+        for chunk, numbers in enumerate(chunks):
+            for number, (sketch, features), (regions, facts) in zip(
+                numbers, encoded[chunk], second.take(chunk), strict=True
+            ):
+                self._views[number] = sketch, Encoding(features, sketch.centers, regions), facts
+
+    def _drawn(self, number: int) -> tuple[LabelledShape, ModelConfig, np.random.Generator, bool]:
+        rng = np.random.default_rng([self.seed, number])
+        return self._augmenter.draw(rng), self.network.config, rng, self._naming
 
 
 def benchmark_examples(network: Network, shapes: Sequence[LabelledShape]) -> list[Example]:
     """Ask for each part that passes PartVerse-QA's filter by its bare name, on the shapes as they are."""
     prompts, examples = network.config.prompts, []
     for shape in shapes:
-        encoding, facts = view_of(network, shape)
+        sketch, patches = Sketch.of(shape, network.config, np.random.default_rng(0))
+        encoding = network.featuriser.encode(patches)
+        facts = sketch.facts(encoding)
         dialogues = [
             [
                 prompts.find.replace("{text}", name),

@@ -11,10 +11,9 @@ from plotllm.data.generated import wordings as words
 from plotllm.data.labelled import LabelledShape
 from plotllm.data.slots import LEAST_POINTS, Overlap
 from plotllm.model.config import Prompts
-from plotllm.model.text import list_slots
+from plotllm.model.text import ABSENT, list_slots
 from plotllm.model.tokenizer import part_token
 
-ABSENT = "I see no such part."
 UNKNOWN = "I do not know that word."
 UNNAMED = "I cannot name that region."
 OTHER = "I can only find, name and list parts, and say what they are for."
@@ -55,6 +54,10 @@ class Facts:
 
 
 class Writer:
+    """Keeps to few wordings, which suits a language model that is trained from scratch."""
+
+    questions = words.QUESTIONS
+
     def __init__(self, shapes: Sequence[LabelledShape], prompts: Prompts) -> None:
         self.prompts = prompts
         by_category: dict[str, set[str]] = defaultdict(set)
@@ -68,7 +71,7 @@ class Writer:
         self._foreign = {category: sorted(definite - names) for category, names in by_category.items()}
 
     def caption(self, facts: Facts, rng: Random) -> Turn:
-        question = self.prompts.caption if rng.random() < 0.4 else rng.choice(words.QUESTIONS["caption"])
+        question = self.prompts.caption if rng.random() < 0.4 else rng.choice(self.questions["caption"])
         main = sorted(list(facts.slots)[:4])
         parts = f". Its main parts: {', '.join(main)}" if main else ""
         return question, words.sentence(words.with_article(facts.category) + parts)
@@ -103,7 +106,7 @@ class Writer:
             meant = words.names_meant(word, list(facts.slots))
             phrase = words.noun_phrase(word, facts.category, rng)
         if rng.random() < 0.3:
-            return rng.choice(words.QUESTIONS["find"]).format(x=phrase), self._cite(facts, sorted(meant))
+            return rng.choice(self.questions["find"]).format(x=phrase), self._cite(facts, sorted(meant))
         slots = sorted({slot for each in meant for slot in facts.slots[each]})
         return self._find_prompt(phrase, rng), self.prompts.slot_separator.join(map(part_token, slots))
 
@@ -117,14 +120,14 @@ class Writer:
             return self._find(facts, rng)
         phrase = words.noun_phrase(word, facts.category, rng)
         if rng.random() < 0.3:
-            return rng.choice(words.QUESTIONS["find"]).format(x=phrase), answer
+            return rng.choice(self.questions["find"]).format(x=phrase), answer
         return self._find_prompt(phrase, rng), answer
 
     def _describe(self, facts: Facts, rng: Random) -> Turn:
         slots = self._some_slots(facts, rng)
         question = self.prompts.describe.replace("{parts}", list_slots(slots))
         if rng.random() < 0.4:
-            question = rng.choice(words.QUESTIONS["describe"]).format(x=words.slot_phrase(slots, rng))
+            question = rng.choice(self.questions["describe"]).format(x=words.slot_phrase(slots, rng))
         names = sorted({name for slot in slots if (name := facts.owners[slot])})
         if not names:
             return question, UNNAMED
@@ -136,10 +139,10 @@ class Writer:
         if len(names) > 1 or (name := names.pop()) is None:
             return self._describe(facts, rng)
         subject = words.slot_phrase(slots, rng) if rng.random() < 0.7 else f"the {name}"
-        return rng.choice(words.QUESTIONS["purpose"]).format(x=subject), self._explain(name)
+        return rng.choice(self.questions["purpose"]).format(x=subject), self._explain(name)
 
     def _inventory(self, facts: Facts, rng: Random) -> Turn:
-        question = rng.choice(words.QUESTIONS["inventory"])
+        question = rng.choice(self.questions["inventory"]).format(c=facts.category)
         if self.prompts.inventory and rng.random() < 0.5:
             question = self.prompts.inventory
         return question, self._cite(
@@ -154,7 +157,7 @@ class Writer:
         subject = words.noun_phrase(rng.choice(facts.names), facts.category, rng)
         if rng.random() < 0.3:
             subject = words.slot_phrase(self._some_slots(facts, rng), rng)
-        return rng.choice(words.QUESTIONS["other"]).format(x=subject), OTHER
+        return rng.choice(self.questions["other"]).format(x=subject), OTHER
 
     def _follow_up(self, facts: Facts, answer: str, rng: Random) -> list[str]:
         """Ask about "it", if the last answer named one part."""
@@ -163,8 +166,8 @@ class Writer:
             return []
         subject = rng.choice(["it", "that", "they", "that part", "this part"])
         if rng.random() < 0.6:
-            return [rng.choice(words.QUESTIONS["purpose"]).format(x=subject), self._explain(named[0])]
-        return [rng.choice(words.QUESTIONS["find"][:8]).format(x=subject), self._cite(facts, named[:1])]
+            return [rng.choice(self.questions["purpose"]).format(x=subject), self._explain(named[0])]
+        return [rng.choice(self.questions["find"][:8]).format(x=subject), self._cite(facts, named[:1])]
 
     def _some_slots(self, facts: Facts, rng: Random) -> list[int]:
         choice = rng.random()

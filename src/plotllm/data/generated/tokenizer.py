@@ -1,15 +1,18 @@
-"""A small vocabulary for a language model trained from scratch."""
+"""The vocabulary that generated dialogues need."""
 
+import re
 from collections.abc import Iterator, Sequence
 from random import Random
 
 import numpy as np
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from plotllm.data.generated.dialogues import Facts, Writer
-from plotllm.data.labelled import LabelledShape
-from plotllm.model.config import ModelConfig
-from plotllm.model.text import PART
+from plotllm.data.generated import phrases
+from plotllm.data.generated import wordings as words
+from plotllm.data.generated.dialogues import OTHER, UNNAMED, Facts, Writer
+from plotllm.data.labelled import LabelledShape, vocabulary_of
+from plotllm.model.config import ModelConfig, Prompts
+from plotllm.model.text import ABSENT, PART, UNSURE
 from plotllm.model.tokenizer import JsonPieces
 
 
@@ -36,6 +39,26 @@ def learn_vocabulary(shapes: Sequence[LabelledShape], config: ModelConfig, size:
     if ending:
         pieces.add_tokens([AddedToken(ending.lower() if config.template.lowercase_questions else ending)])
     return JsonPieces(pieces.to_str().encode())
+
+
+def open_texts(shapes: Sequence[LabelledShape], config: ModelConfig) -> Iterator[str]:
+    """Yield every word of the open wordings, spelt as questions and answers have it."""
+    names, categories = vocabulary_of(shapes).values()
+    nouns = [*names, *categories, *(noun for ways in phrases.WAYS.values() for noun in ways[phrases.NOUN])]
+    tables = (
+        phrases.FORMS,
+        phrases.QUESTIONS,
+        phrases.PLACE_WORDS,
+        phrases.COLOUR_WORDS,
+        phrases.WAYS,
+        words.PHRASES,
+    )
+    asked = [nouns, list(map(words.plural, nouns)), tables, config.prompts, Prompts(), config.template]
+    yield from (f" {word}" for word in re.findall(r"[a-z'-]+", str(asked).lower()))
+    yield from (
+        f" {text}" for text in (ABSENT, UNSURE, OTHER, UNNAMED, "The A An Its It This Perhaps", *categories)
+    )
+    yield from (f" {words.sentence(category)}" for category in categories)
 
 
 def _texts(shapes: Sequence[LabelledShape], config: ModelConfig) -> Iterator[str]:

@@ -5,11 +5,17 @@ import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from plotllm.model.text import list_slots
 from plotllm.model.tokenizer import part_token
 
-_TABLES = tomllib.loads(Path(__file__).with_name("wordings.toml").read_text(encoding="utf-8"))
+
+def read_tables(name: str) -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+
+
+_TABLES = read_tables("wordings.toml")
 QUESTIONS: dict[str, list[str]] = _TABLES["questions"]
 PHRASES: dict[str, list[str]] = _TABLES["phrases"]
 PURPOSES: dict[str, str] = {name: entry[0] for name, entry in _TABLES["parts"].items()}

@@ -8,33 +8,50 @@ import torch
 
 from plotllm.atomic import atomic_path
 from plotllm.errors import ModelError
+from plotllm.model.checkpoints import native
 from plotllm.model.checkpoints.loading import describe
 from plotllm.model.checkpoints.source import Source
 from plotllm.model.checkpoints.weights import fill, read_tensor_file, read_weights, write_weights
-from plotllm.model.config import EncoderConfig, ModelConfig
+from plotllm.model.config import EncoderConfig, MaskConfig, ModelConfig
 from plotllm.model.encoder import PointEncoder
 from plotllm.model.encoding import Featuriser
+from plotllm.model.segmenter import Segmenter
 from plotllm.records import read_json, write_json
 from plotllm.settings import Settings
 
 MANIFEST = "encoder.json"
+SEGMENTER = "segmenter."
 POINT_BERT = "point_bert_v1.2.pt"
 
 
 class Manifest(Settings):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     encoder: EncoderConfig
+    masks: MaskConfig | None = None  # describes the segmenter, if one was trained with it
 
 
-def save_encoder(encoder: PointEncoder, folder: Path) -> None:
+def save_encoder(encoder: PointEncoder, folder: Path, segmenter: Segmenter | None = None) -> None:
+    manifest = Manifest(encoder=encoder.config, masks=None if segmenter is None else segmenter.config)
+    more = {} if segmenter is None else segmenter.state_dict(prefix=SEGMENTER)
     with atomic_path(folder) as scratch:
-        write_json(scratch / MANIFEST, Manifest(encoder=encoder.config).model_dump())
-        write_weights(encoder.state_dict(), scratch / MANIFEST)
+        write_json(scratch / MANIFEST, manifest.model_dump())
+        write_weights(encoder.state_dict() | more, scratch / MANIFEST)
+
+
+def load_segmenter(source: Source) -> Segmenter | None:
+    """Return the segmenter that was pretrained with an encoder, if any."""
+    path = source.folder / MANIFEST
+    manifest = Manifest.parse(read_json(path), source.name) if path.exists() else None
+    if manifest is None or manifest.masks is None:
+        return None
+    segmenter = Segmenter(manifest.encoder.width, manifest.masks)
+    fill(segmenter, read_weights(source.folder), source.name, lambda _, value: value, SEGMENTER.__add__)
+    return segmenter
 
 
 def is_whole_model(source: Source) -> bool:
     """As opposed to an encoder alone, or PointLLM's `init` checkpoint."""
-    return any((source.folder / name).exists() for name in ("plotllm.json", "added_tokens.json"))
+    return any((source.folder / name).exists() for name in (native.MANIFEST, "added_tokens.json"))
 
 
 def load_featuriser(

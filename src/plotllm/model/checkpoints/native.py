@@ -16,11 +16,11 @@ from plotllm.records import read_json, write_json
 from plotllm.settings import Settings
 
 MANIFEST = "plotllm.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 added the mask head and matrices in eight bits
 
 
 class Manifest(Settings):
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     model: ModelConfig
     language_model: dict[str, Any]
     tokenizer: Literal["tokenizer.model", "tokenizer.json"]

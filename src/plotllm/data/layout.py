@@ -1,0 +1,72 @@
+"""An object's points with their parts and slots. Training labels and `find` both select through it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from plotllm.data.slots import Overlap
+from plotllm.geometry.surface import LEVEL, Qualifiers, Surface
+
+LEAST_SHARE = 0.01  # of the points, for a part to count as "the top part"
+
+
+@dataclass(frozen=True, eq=False)
+class PartLayout:
+    surface: Surface
+    names: Sequence[str]
+    parts: np.ndarray  # (N,) index into `names`, or -1
+    slots: np.ndarray  # (N,)
+    k: int
+
+    def named(self, names: Sequence[str]) -> np.ndarray:
+        return np.isin(self.parts, [number for number, name in enumerate(self.names) if name in names])
+
+    def slots_of(self, mask: np.ndarray) -> list[int]:
+        """Apply PartVerse-QA's rule, with `mask` as one part. One that wins no slot gets its main slot."""
+        if not mask.any():
+            return []
+        overlap = Overlap.count(self.slots, np.where(mask, len(self.names), self.parts), self.k)
+        return overlap.assign()[-1].slots or [int(overlap.shared[:, -1].argmax())]
+
+    def pieces(self, mask: np.ndarray) -> np.ndarray:
+        """Number the instances within `mask`; -1 elsewhere."""
+        pieces = self.surface.pieces(mask)
+        if not mask.any() or self.named(["drawer"])[mask].mean() < 0.5:
+            return pieces
+        # Stacked drawers lie closer together than the points do, so no gap shows between them.
+        storeys = np.zeros_like(pieces)
+        for number in range(pieces.max() + 1):
+            rows = np.flatnonzero(pieces == number)
+            storeys[rows] = np.searchsorted(self._drawer_borders(rows), self.surface.xyz[rows, 2])
+        pieces[mask] = np.unique((pieces * (storeys.max() + 1) + storeys)[mask], return_inverse=True)[1]
+        return pieces
+
+    def narrowed(self, mask: np.ndarray | None, wanted: Qualifiers) -> np.ndarray:
+        """Return the points of a part, or of any part if `mask` is None, that `wanted` means."""
+        if wanted == Qualifiers():
+            return np.ones(len(self.parts), bool) if mask is None else mask
+        if mask is not None:
+            return self.surface.narrowed(self.pieces(mask), wanted)
+        if wanted.colour is not None or wanted.half:
+            return self.surface.narrowed(np.zeros_like(self.parts), wanted, whole=True)
+        large = np.bincount(self.parts + 1)[self.parts + 1] >= LEAST_SHARE * len(self.parts)
+        return self.surface.narrowed(np.where(large, self.parts, -1), wanted, whole=True)
+
+    def _drawer_borders(self, rows: np.ndarray) -> np.ndarray:
+        """Return heights just under each drawer's floor or, if there are none, midway between handles."""
+        xyz = self.surface.xyz
+        heights = xyz[rows, 2]
+        counts, edges = np.histogram(heights, np.arange(heights.min() - 0.03, heights.max() + 0.04, 0.01))
+        density = gaussian_filter1d(counts.astype(float), 0.7)
+        floors = edges[:-1][density > 3 * np.median(density) + 3]
+        if len(floors):
+            borders = floors[np.diff(floors, prepend=-9) > LEVEL] - 0.005
+        else:
+            beside = (xyz[:, :2] > xyz[rows, :2].min(axis=0) - 0.1) & (
+                xyz[:, :2] < xyz[rows, :2].max(axis=0) + 0.1
+            )
+            grips = np.sort(xyz[self.named(["handle", "knob"]) & beside.all(axis=1), 2])
+            borders = ((grips[1:] + grips[:-1]) / 2)[np.diff(grips) > LEVEL]
+        return borders[(borders > heights.min() + LEVEL) & (borders < heights.max() - LEVEL)]
