@@ -3,11 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from miniature import blob
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, shortest_path
 
 import plotllm
 from plotllm.data.packs import PACK_KS, read_pack, write_pack
 from plotllm.geometry.graph import patch_graph, unit_rows
+from plotllm.geometry.growth import Level
 from plotllm.geometry.released import fine_level
 
 
@@ -56,6 +57,15 @@ def test_paper_recipe_is_balanced_and_connected(reference, number):
         # A region is in several pieces only where it takes in separate components.
         assert pieces(joined, members) == len(set(component[members]))
         assert count > 16 or pieces(joined, members) == 1
+
+
+@given(seed=st.integers(0, 999), patches=st.integers(1, 200))
+def test_geodesics_equal_dijkstra(seed, patches):
+    centers = blob(seed, patches)[:, :3].astype(np.float32)
+    level = Level.of(np.arange(patches), patch_graph(centers)[0], centers, unit_rows(centers), spatial=0.5)
+    costs = np.zeros((patches, patches))
+    costs[level.graph.tails, level.graph.heads] = level.costs
+    np.testing.assert_allclose(level.geodesics(), shortest_path(costs, method="D"), rtol=1e-12)
 
 
 @pytest.mark.parametrize("name", ["chair_0", "debris_70"])

@@ -40,6 +40,32 @@ def test_searches_equal_brute_force_even_with_ties(seed, size, lattice):
     assert np.array_equal(index.nearest(xyz, 9)[0], distances.argsort(axis=1, kind="stable")[:, :9])
 
 
+@pytest.mark.parametrize("count", [1, 3, 40])
+def test_searches_are_exact_among_clumps_of_every_scale_and_from_far_away(count):
+    rng = np.random.default_rng(count)
+    clump = rng.integers(9, size=40_000)  # enough for more than one group of clusters
+    xyz = rng.normal(size=(9, 3))[clump] + rng.normal(size=(40_000, 3)) * 0.2 ** clump[:, None]
+    queries = xyz[:60] + rng.normal(size=(60, 3)) * rng.choice([0, 1e-4, 1, 1e4], (60, 1))
+    index = PointIndex(xyz)
+
+    def distances_from(points):
+        squares = np.square(points.astype(np.float32)[:, None] - index.xyz)
+        return (squares[..., 0] + squares[..., 1]) + squares[..., 2]
+
+    rows, found = index.nearest(queries, count)
+    distances = distances_from(queries)
+    assert np.array_equal(rows, distances.argsort(axis=1, kind="stable")[:, :count])
+    assert np.array_equal(found, np.take_along_axis(distances, rows, axis=1))
+    picks = index.farthest_points(60, count)
+    assert np.array_equal(np.minimum.accumulate(distances_from(xyz[picks])).argmax(axis=1)[:-1], picks[1:])
+
+
+def test_a_query_that_is_not_finite_gets_real_rows_and_spoils_no_other():
+    index = PointIndex(blob(0, 100)[:, :3])
+    rows, distances = index.nearest(np.array([[np.nan, 0, 0], [0, np.inf, 0], index.xyz[7]]), 2)
+    assert rows.max() < 100 and np.isinf(distances[:2]).all() and rows[2, 0] == 7
+
+
 @given(
     seed=st.integers(0, 999), size=st.sampled_from([70, 500, 3000, 9000]), decimals=st.sampled_from([1, 9])
 )

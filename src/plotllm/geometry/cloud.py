@@ -48,12 +48,18 @@ class Frame:
 
     @classmethod
     def fit(cls, xyz: np.ndarray, up: str) -> "Frame":
-        origin = xyz.mean(axis=0, dtype=np.float64)
-        return cls(origin, z_up_rotation(up), float(np.linalg.norm(xyz - origin, axis=1).max()))
+        # By columns, here and below: NumPy is several times slower along an axis of three.
+        origin = np.einsum("ij->j", xyz, dtype=np.float64) / len(xyz)
+        x, y, z = np.square(_centred_columns(xyz, origin))
+        return cls(origin, z_up_rotation(up), float(np.sqrt((x + y + z).max())))
 
     def apply(self, xyz: np.ndarray) -> np.ndarray:
         """Return float32 (N, 3). Centring comes first, in float64, so map coordinates keep their detail."""
-        return (((xyz - self.origin) @ self.rotation.T) / self.radius).astype(np.float32)
+        return (_centred_columns(xyz, self.origin).T @ self.rotation.T / self.radius).astype(np.float32)
+
+
+def _centred_columns(xyz: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    return np.subtract(xyz.T, origin[:, None], order="C")
 
 
 def normalise_as_released(xyz: np.ndarray) -> np.ndarray:

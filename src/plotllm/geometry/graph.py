@@ -1,11 +1,11 @@
 """The patch graph (Appendix A, S0), and graphs over sets of patches."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 
-from plotllm.geometry.jit import kernel
+from plotllm.geometry.jit import inlined, kernel, lowest_bit
 from plotllm.geometry.search import PointIndex
 
 NEIGHBOURS = 12
@@ -19,19 +19,13 @@ class Graph:
     size: int
     tails: np.ndarray  # int64 (E,)
     heads: np.ndarray  # int64 (E,)
+    starts: np.ndarray  # int64 (size + 1,) the edges of node i are `starts[i]:starts[i + 1]`
 
     @classmethod
     def from_edges(cls, size: int, tails: np.ndarray, heads: np.ndarray) -> "Graph":
         """Loops and repeats are dropped."""
-        joined = np.zeros((size, size), bool)
-        joined[tails, heads] = joined[heads, tails] = True
-        np.fill_diagonal(joined, False)
-        return cls(size, *np.divmod(np.flatnonzero(joined), size))
-
-    @cached_property
-    def starts(self) -> np.ndarray:
-        """The edges of node i are `starts[i]:starts[i + 1]`."""
-        return np.searchsorted(self.tails, np.arange(self.size + 1))
+        tails, heads = np.ascontiguousarray(tails, np.int64), np.ascontiguousarray(heads, np.int64)
+        return cls(size, *_sorted_edges(size, tails, heads))
 
     def matrix(self) -> np.ndarray:
         joined = np.zeros((self.size, self.size), np.float32)
@@ -47,37 +41,52 @@ class Graph:
         return _pieces(self.starts, self.heads, labels, np.argsort(labels, kind="stable"))
 
 
+@kernel
 def edge_lengths(centers: np.ndarray, tails: np.ndarray, heads: np.ndarray) -> np.ndarray:
     """Return lengths in the centres' precision, rounded as in the release: that decides the gate."""
-    squares = np.square(centers[tails] - centers[heads])
-    return np.sqrt((squares.astype(np.float64) @ np.ones(3)).astype(centers.dtype))
+    lengths = np.empty(len(tails), centers.dtype)
+    for edge in range(len(tails)):
+        total = 0.0
+        for axis in range(3):
+            offset = centers[tails[edge], axis] - centers[heads[edge], axis]
+            total += offset * offset
+        lengths[edge] = total
+        lengths[edge] = np.sqrt(lengths[edge])
+    return lengths
 
 
 def patch_graph(centers: np.ndarray) -> tuple[Graph, float]:
     """Join each centre (P, 3) to its 12 nearest, without edges longer than the gate. Return both."""
-    size = len(centers)
     # A few spare candidates let float64 settle what float32 ranks as a near tie.
     candidates, _ = PointIndex(centers).nearest(centers, NEIGHBOURS + 4)
-    wide = centers.astype(np.float64)
-    distances = np.sqrt(np.square(wide.take(candidates, axis=0) - wide[:, None]) @ np.ones(3))
-    distances[candidates == np.arange(size)[:, None]] = np.inf
-    nearest = np.argsort(distances, axis=1, kind="stable")[:, : min(NEIGHBOURS, size - 1)]
-    tails = np.repeat(np.arange(size), nearest.shape[1])
-    heads, distances = candidates[tails, nearest.ravel()], distances[tails, nearest.ravel()]
-    gate = float(np.quantile(distances, GATE_QUANTILE)) if size > 1 else 0.0
-    keep = (distances > 0) & (edge_lengths(centers, tails, heads).astype(np.float64) <= gate)
-    return Graph.from_edges(size, tails[keep], heads[keep]), gate
+    tails, heads, distances = _nearest_others(centers, candidates)
+    gate = _quantile(distances, GATE_QUANTILE) if len(distances) else 0.0
+    keep = (distances > 0) & (edge_lengths(centers, tails, heads) <= np.float64(gate))
+    return Graph.from_edges(len(centers), tails[keep], heads[keep]), gate
 
 
-def unit_rows(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.sqrt(np.vecdot(vectors, vectors)), 1e-6)[:, None]
+def _quantile(values: np.ndarray, share: float) -> float:
+    """As `np.quantile`, which takes five times as long."""
+    below, fraction = divmod(share * (len(values) - 1), 1)
+    low, high = np.sort(values)[int(below) : int(below) + 2]
+    return float(low + (high - low) * fraction)
 
 
-def mixed_costs(graph: Graph, centers: np.ndarray, units: np.ndarray, spatial: float) -> np.ndarray:
+def mixed_costs(graph: Graph, centers: np.ndarray, features: np.ndarray, spatial: float) -> np.ndarray:
     """Return each edge's cost: `spatial` of its length, and the rest of its cosine distance."""
     lengths = edge_lengths(centers, graph.tails, graph.heads)
-    costs = spatial * lengths + (1 - spatial) * (1 - _cosines(graph.tails, graph.heads, units))
-    return costs.astype(np.float64)
+    cosines = _cosines(graph.starts, graph.heads, features).astype(lengths.dtype)
+    return (spatial * lengths + (1 - spatial) * (1 - cosines)).astype(np.float64)
+
+
+@kernel
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    units = np.empty(vectors.shape, np.float32)
+    for i in range(len(vectors)):
+        norm = np.float32(_norm(vectors, i))
+        for d in range(vectors.shape[1]):
+            units[i, d] = vectors[i, d] / norm
+    return units
 
 
 @kernel
@@ -118,24 +127,78 @@ def stays_connected(starts: np.ndarray, heads: np.ndarray, labels: np.ndarray, n
 
 
 @kernel
-def _cosines(tails: np.ndarray, heads: np.ndarray, units: np.ndarray) -> np.ndarray:
-    cosines = np.empty(len(tails), units.dtype)
-    lanes = np.empty(32, units.dtype)  # separate running sums vectorise, in an order fixed on every CPU
-    whole = units.shape[1] // 32
+def _sorted_edges(size: int, tails: np.ndarray, heads: np.ndarray) -> tuple[np.ndarray, ...]:
+    joined = np.zeros((size, (size + 63) // 64), np.int64)  # a bit for each pair
     for edge in range(len(tails)):
-        a, b = units[tails[edge]], units[heads[edge]]
-        for lane in range(32):
-            lanes[lane] = 0
-        for chunk in range(whole):
-            for lane in range(32):
-                d = np.uint64(chunk * 32 + lane)
-                lanes[lane] += a[d] * b[d]
-        total = 0.0
-        for lane in range(32):
-            total += lanes[lane]
-        for rest in range(whole * 32, units.shape[1]):
-            total += a[rest] * b[rest]
-        cosines[edge] = min(total, 1.0)
+        a, b = tails[edge], heads[edge]
+        if not (0 <= a < size and 0 <= b < size):
+            raise IndexError("an edge names a node that does not exist")
+        joined[a, b >> 6] |= (a != b) << (b & 63)
+        joined[b, a >> 6] |= (a != b) << (a & 63)
+    edges, starts, count = np.empty((2, 2 * len(tails)), np.int64), np.empty(size + 1, np.int64), 0
+    for node in range(size):
+        starts[node] = count
+        for word in range(joined.shape[1]):
+            bits = joined[node, word]
+            while bits:
+                edges[0, count], edges[1, count] = node, word * 64 + lowest_bit(bits)
+                bits, count = bits & (bits - 1), count + 1
+    starts[size] = count
+    return edges[0, :count], edges[1, :count], starts
+
+
+@kernel
+def _nearest_others(centers: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the tails, heads and float64 lengths of the edges to each centre's nearest candidates."""
+    count = min(NEIGHBOURS, len(centers) - 1)
+    size, spare = len(centers) * count, candidates.shape[1]  # a centre's rejects spill into the next's
+    tails, heads = np.empty(size, np.int64), np.empty(size + spare, np.int64)
+    distances = np.empty(size + spare)
+    for tail in range(len(centers)):
+        start = end = tail * count
+        for head in candidates[tail]:
+            if head == tail:
+                continue
+            total = 0.0
+            for axis in range(3):
+                total += (np.float64(centers[head, axis]) - centers[tail, axis]) ** 2
+            distance, place, end = np.sqrt(total), end, end + 1
+            while place > start and distances[place - 1] > distance:
+                heads[place], distances[place] = heads[place - 1], distances[place - 1]
+                place -= 1
+            heads[place], distances[place] = head, distance
+        for place in range(start, start + count):
+            tails[place] = tail
+    return tails, heads[:size], distances[:size]
+
+
+@partial(inlined, any_order=True)
+def _dot(vectors: np.ndarray, a: int, b: int) -> float:
+    """In float64, where the order of the sum, which depends on the CPU, matters far less than float32."""
+    total = 0.0
+    for d in range(vectors.shape[1]):
+        total += np.float64(vectors[a, d]) * np.float64(vectors[b, d])
+    return total
+
+
+@inlined
+def _norm(vectors: np.ndarray, row: int) -> float:
+    return max(np.sqrt(_dot(vectors, row, row)), 1e-6)
+
+
+@kernel
+def _cosines(starts: np.ndarray, heads: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    cosines, norms = np.empty(len(heads)), np.empty(len(vectors))
+    upward = np.empty(len(vectors), np.int64)  # each node's next edge to a higher one
+    for tail in range(len(vectors)):
+        norms[tail], edge = _norm(vectors, tail), starts[tail]
+        while edge < starts[tail + 1] and heads[edge] < tail:
+            head = heads[edge]
+            cosine = min(_dot(vectors, tail, head) / (norms[tail] * norms[head]), 1.0)
+            cosines[edge] = cosines[upward[head]] = cosine
+            upward[head] += 1
+            edge += 1
+        upward[tail] = edge
     return cosines
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plotllm.geometry.graph import Graph, mixed_costs, set_means, unit_rows
+from plotllm.geometry.graph import Graph, mixed_costs, set_means
 from plotllm.geometry.jit import kernel
 from plotllm.geometry.search import squared_distance
 
@@ -27,8 +27,8 @@ class Level:
     ) -> "Level":
         weights = np.bincount(labels)
         graph, centers = graph.contract(labels), set_means(centers, labels, weights).astype(np.float64)
-        units = unit_rows(set_means(units, labels, weights).astype(np.float64))
-        return cls(graph, weights, centers, mixed_costs(graph, centers, units, spatial))
+        features = set_means(units, labels, weights)
+        return cls(graph, weights, centers, mixed_costs(graph, centers, features, spatial))
 
     def geodesics(self) -> np.ndarray:
         """Return all shortest-path lengths, infinite between components."""
@@ -85,17 +85,32 @@ def _spread(paths: np.ndarray, first: int, count: int) -> np.ndarray:
 
 @kernel
 def _close_paths(paths: np.ndarray) -> np.ndarray:
-    """Floyd-Warshall: at a few hundred nodes its SIMD rows beat Dijkstra's heaps."""
-    row = np.empty(len(paths))
-    for via in range(len(paths)):
-        for b in range(len(paths)):
-            row[b] = paths[via, b]
-        for a in range(len(paths)):
-            first_leg = row[a]
-            if first_leg < np.inf:
-                for b in range(len(paths)):
-                    through = first_leg + row[b]
+    """Turn symmetric edge costs into path lengths by eliminating nodes: on a surface, few edges arise.
+
+    Going down, each node is replaced by shortcuts between its lower neighbours. Going up, its paths to
+    all lower nodes start with one of those neighbours, whose own paths are known by then.
+    """
+    size = len(paths)
+    row = np.empty(size)
+    for node in range(size - 1, 0, -1):
+        for b in range(node):
+            row[b] = paths[node, b]
+        for a in range(node):
+            if row[a] < np.inf:
+                for b in range(a):
+                    through = row[a] + row[b]
                     paths[a, b] = through if through < paths[a, b] else paths[a, b]
+    for node in range(size):
+        for b in range(node):
+            row[b] = np.inf
+        for a in range(node):
+            first_leg = paths[node, a]
+            if first_leg < np.inf:
+                for b in range(node):
+                    through = first_leg + paths[a, b]
+                    row[b] = through if through < row[b] else row[b]
+        for b in range(node):
+            paths[node, b] = paths[b, node] = row[b]
     return paths
 
 

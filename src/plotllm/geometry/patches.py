@@ -34,9 +34,7 @@ class Patches:
 
     def groups(self) -> np.ndarray:
         """Return float32 (P, G, 6): xyz minus the centre, then colour."""
-        groups = np.concatenate([self.xyz, self.rgb], axis=1).take(self.group_rows, axis=0)
-        groups[..., :3] -= self.centers[:, None]
-        return groups
+        return _groups(self.xyz, self.rgb, self.center_rows, self.group_rows)
 
     def patch_of(self, xyz: np.ndarray) -> np.ndarray:
         """Return the patch of each point (M, 3), given in the source's coordinates; -1 if not finite.
@@ -74,17 +72,18 @@ def make_patches(
         rows, first = _canonical_rows(cloud, up, points * CANDIDATES_PER_POINT), 0
     else:
         rows, first = np.arange(len(cloud.xyz)), int(first_center)
-    frame = Frame.fit(cloud.xyz[rows], up)
+    source = cloud.xyz.take(rows, axis=0)
+    frame = Frame.fit(source, up)
     if not 0 < frame.radius < np.inf:
         raise ShapeError("the points all lie in one spot, or too far apart to measure")
     if len(rows) > points:
-        rows = rows[PointIndex(frame.apply(cloud.xyz[rows])).farthest_points(points, first)]
-        frame, first = Frame.fit(cloud.xyz[rows], up), 0
+        kept = PointIndex(frame.apply(source)).farthest_points(points, first)
+        rows, source = rows[kept], source[kept]
+        frame, first = Frame.fit(source, up), 0
 
-    source = cloud.xyz[rows]
     as_released = first_center is not None and np.array_equal(source, source.astype(np.float32))
     xyz = normalise_as_released(source @ frame.rotation.T) if as_released else frame.apply(source)
-    rgb = np.zeros_like(xyz) if cloud.rgb is None else cloud.rgb[rows].astype(np.float32)
+    rgb = np.zeros_like(xyz) if cloud.rgb is None else cloud.rgb.take(rows, axis=0).astype(np.float32)
     index = PointIndex(xyz)
     center_rows = index.farthest_points(patches, first)
     group_rows, _ = index.nearest(xyz[center_rows], group_size)
@@ -103,18 +102,21 @@ def claiming_patches(xyz: np.ndarray, centers: np.ndarray, group_size: int = GRO
 
 def _canonical_rows(cloud: Cloud, up: str, limit: int) -> np.ndarray:
     """Return at most about `limit` rows, chosen and ordered by their values alone."""
-    rows = np.arange(len(cloud.xyz))
+    rows, xyz = np.arange(len(cloud.xyz)), cloud.xyz
     if len(rows) > limit:
-        hashes = _position_hashes(np.ascontiguousarray(cloud.xyz, dtype=np.float64).view(np.uint64))
+        hashes = _position_hashes(np.ascontiguousarray(xyz, dtype=np.float64).view(np.uint64))
         rows = _lowest_distinct(hashes, limit)
+        xyz = xyz.take(rows, axis=0)
     # Sorting in the model's axes gives an object the same slots whichever way up it was saved.
-    keys = cloud.xyz[rows] @ z_up_rotation(up).T
-    if cloud.rgb is not None:
-        keys = np.concatenate([keys, cloud.rgb[rows]], axis=1)
-    order = np.argsort(keys[:, 0])
-    tied = np.diff(keys[order, 0]) == 0
-    ties = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
-    order[ties] = order[ties][np.lexsort(keys[order[ties]].T[::-1])]
+    rotation = z_up_rotation(up)
+    across = xyz @ rotation[0]
+    order = np.argsort(across)
+    tied = np.diff(across[order]) == 0
+    if tied.any():
+        places = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
+        ties = order[places]
+        colours = [] if cloud.rgb is None else list(cloud.rgb.take(rows[ties], axis=0).T)
+        order[places] = ties[np.lexsort([*rotation @ xyz.take(ties, axis=0).T, *colours][::-1])]
     return rows[order]
 
 
@@ -125,6 +127,19 @@ def _lowest_distinct(hashes: np.ndarray, limit: int) -> np.ndarray:
         # Piles of one point, such as a depth camera's zeros, must not crowd out the object.
         rows = np.flatnonzero(hashes <= np.unique(hashes)[:limit][-1])
     return rows
+
+
+@kernel
+def _groups(xyz: np.ndarray, rgb: np.ndarray, center_rows: np.ndarray, group_rows: np.ndarray) -> np.ndarray:
+    patches, size = group_rows.shape
+    groups = np.empty((patches, size, 6), np.float32)
+    for patch in range(patches):
+        for member in range(size):
+            row, center = np.uint64(group_rows[patch, member]), np.uint64(center_rows[patch])
+            for axis in range(3):
+                groups[patch, member, axis] = xyz[row, axis] - xyz[center, axis]
+                groups[patch, member, axis + 3] = rgb[row, axis]
+    return groups
 
 
 @kernel
