@@ -36,6 +36,10 @@ class Patches:
         """Return float32 (P, G, 6): xyz minus the centre, then colour."""
         return _groups(self.xyz, self.rgb, self.center_rows, self.group_rows)
 
+    def own_patches(self) -> np.ndarray:
+        """Return the patch of each of these points."""
+        return _claimants(np.ascontiguousarray(self.xyz.T), self.centers, self.reach).astype(np.int16)
+
     def patch_of(self, xyz: np.ndarray) -> np.ndarray:
         """Return the patch of each point (M, 3), given in the source's coordinates; -1 if not finite.
 

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from plotllm.geometry.colours import COLOURS, similar_colours
+from plotllm.geometry.colours import COLOURS, colour_names, similar_colours
+from plotllm.geometry.patches import Patches
 from plotllm.geometry.search import PointIndex
 
 PLACES = ("top", "bottom", "middle", "left", "right", "front", "back", "largest", "smallest")
@@ -30,6 +31,13 @@ class Surface:
     xyz: np.ndarray  # float32 (N, 3), +Z up and of radius one
     colours: np.ndarray | None  # (N,) index into COLOURS
     directions: np.ndarray  # (2, 2) front and left; short if the object has none
+
+    @classmethod
+    def of(
+        cls, patches: Patches, directions: np.ndarray, rows: np.ndarray | slice = slice(None)
+    ) -> "Surface":
+        colours = colour_names(patches.rgb[rows]).astype(np.int8) if patches.rgb.any() else None
+        return cls(patches.xyz[rows], colours, directions)
 
     @cached_property
     def neighbours(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from plotllm.files.listing import PACK_SUFFIX
 from plotllm.geometry.cloud import up_axis
 from plotllm.inference.object import Object
 from plotllm.inference.respondent import Respondent
+from plotllm.inference.segmentation import Segmentation
 from plotllm.model.checkpoints.loading import load_network
 from plotllm.model.checkpoints.native import save_network
 from plotllm.model.checkpoints.source import Source
@@ -87,7 +89,11 @@ class Model:
             encoding = self.network.featuriser.encode(patches)
         except ShapeError as error:
             raise ShapeError(f"{shape.name}: {error}") from None
-        return Object(self.name, Respondent(self.network, encoding), shape, up, patches)
+        segmentation = None
+        if (head := self.network.masks) is not None:
+            segmentation = Segmentation.of(self.network.encoder, head.segmenter, patches, encoding)
+            encoding = replace(encoding, unsure=segmentation.familiarity < head.segmenter.config.unsure_below)
+        return Object(self.name, Respondent(self.network, encoding), shape, up, patches, segmentation)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model in plotllm's own format, to a new or empty folder."""

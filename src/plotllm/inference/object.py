@@ -7,15 +7,21 @@ from typing import Any, overload
 
 import numpy as np
 
+from plotllm.data.layout import PartLayout
 from plotllm.errors import PromptError
 from plotllm.files import Shape
+from plotllm.geometry.cloud import Frame
 from plotllm.geometry.patches import Patches
 from plotllm.geometry.regions import Regions
+from plotllm.geometry.surface import Surface
+from plotllm.inference import finding
 from plotllm.inference.chat import Chat
+from plotllm.inference.lifting import Lifting
 from plotllm.inference.respondent import Respondent
 from plotllm.inference.results import Answer, Selection, Selections, Showable
 from plotllm.inference.sampling import Decoding
-from plotllm.model.text import cited_slots, list_slots
+from plotllm.inference.segmentation import Segmentation
+from plotllm.model.text import UNSURE, cited_slots, list_slots
 from plotllm.model.tokenizer import part_token
 
 
@@ -23,8 +29,15 @@ class Object(Showable):
     """Made by `Model.open`. It is encoded once; saving or drawing it shows its regions."""
 
     def __init__(
-        self, model_name: str, respondent: Respondent, shape: Shape, up: str, patches: Patches | None
+        self,
+        model_name: str,
+        respondent: Respondent,
+        shape: Shape,
+        up: str,
+        patches: Patches | None,
+        segmentation: Segmentation | None = None,
     ) -> None:
+        self.segmentation = segmentation
         self.model_name, self.respondent, self.shape, self.up = model_name, respondent, shape, up
         self._patches = patches  # None for a pack, whose points are the patches themselves
         self._config = respondent.network.config
@@ -37,6 +50,26 @@ class Object(Showable):
     def regions(self) -> Regions:
         """The partition of the patches, in the model's frame."""
         return self.respondent.encoding.regions
+
+    @property
+    def unsure(self) -> bool:
+        """Whether the object is unlike those that the model learnt from. Not every model can tell."""
+        return self.respondent.encoding.unsure
+
+    @cached_property
+    def layout(self) -> PartLayout:
+        """The model's own points, with their slots and any part names."""
+        if self.segmentation is not None:
+            return self.segmentation.layout
+        surface, labels = Surface(self.lifting.xyz, None, np.zeros((2, 2))), self.regions.labels
+        slots = labels if self._patches is None else labels[self._patches.own_patches()]
+        return PartLayout(surface, (), np.full(len(slots), -1), slots, self.k)
+
+    @cached_property
+    def lifting(self) -> Lifting:
+        if self._patches is None:
+            return Lifting(self.shape, self.respondent.encoding.centers, Frame(np.zeros(3), np.eye(3), 1))
+        return Lifting(self.shape, self._patches.xyz, self._patches.frame)
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -79,11 +112,7 @@ class Object(Showable):
         phrases = list(text) if isinstance(text, Iterable) and not isinstance(text, str) else [text]
         if not all(isinstance(phrase, str) and phrase.strip() for phrase in phrases):
             raise PromptError(f"say which part to find, such as 'the backrest', not {text!r}")
-        names = [str(phrase).strip() for phrase in phrases]
-        answers = self.ask_many(self._config.prompts.find.replace("{text}", name) for name in names)
-        found = [
-            Selection(name, each.slots, self, each.text) for name, each in zip(names, answers, strict=True)
-        ]
+        found = finding.find(self, [str(phrase).strip() for phrase in phrases])
         return found[0] if isinstance(text, str) else Selections(self, found)
 
     def describe(self, slots: Iterable[int] | Selection | None = None, **options: Any) -> str:
@@ -102,6 +131,8 @@ class Object(Showable):
 
     def parts(self) -> Selections:
         """Name all the parts. A model not trained to list them describes each region instead."""
+        if self.segmentation is not None and self._config.masks and self._config.masks.chooses_slots:
+            return Selections(self, [], UNSURE) if self.unsure else self.find(self.segmentation.names)
         if (inventory := self._config.prompts.inventory) is not None:
             return self.ask(inventory).parts
         answers = self.ask_many([self.describing([slot]) for slot in range(self.k)])
@@ -122,6 +153,9 @@ class Object(Showable):
         self.respondent.check_slots(chosen)
         return Selection(name or " ".join(map(part_token, chosen)), chosen, self)
 
+    def refined(self, selections: Sequence[Selection]) -> list[Selection]:
+        return finding.refined(self, selections)
+
     def known_slots(self, slots: Iterable[int]) -> list[int]:
         """Keep the slots that this model can cite."""
         return [slot for slot in slots if slot < self.k and self._config.part_tokens]
@@ -131,7 +165,12 @@ class Object(Showable):
         return Answer(text, self.known_slots(cited_slots(text)), token_ids, question, self)
 
     def provenance(self) -> dict[str, Any]:
-        return {"model": self.model_name, "file": str(self.shape.path or self.shape.name), "up": self.up}
+        return {
+            "model": self.model_name,
+            "file": str(self.shape.path or self.shape.name),
+            "up": self.up,
+            "unsure": self.unsure,
+        }
 
     def to_dict(self) -> dict[str, Any]:
         counts = np.bincount(self.labels + 1, minlength=self.k + 1)[1:].tolist()

@@ -4,8 +4,8 @@ import io
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plotllm.files import Part, draw, save_parts
+from plotllm.inference.lifting import Lifted
 from plotllm.model.text import PART, cited_slots
 
 if TYPE_CHECKING:
@@ -41,14 +42,14 @@ class Showable(ABC):
     def save(self, path: str | os.PathLike[str], *, separate: bool = False) -> list[Path]:
         """Write .glb, .ply, .json or .png; with `separate`, one file for each part. Return the files."""
         whole, selections, title = self._showing()
-        parts = [selection._part() for selection in selections]
+        parts = [selection.as_part() for selection in selections]
         return save_parts(
             whole.shape, parts, path, up=whole.up, title=title, info=self.to_dict(), separate=separate
         )
 
     def picture(self) -> "Image":
         whole, selections, title = self._showing()
-        return draw(whole.shape, [selection._part() for selection in selections], up=whole.up, title=title)
+        return draw(whole.shape, [selection.as_part() for selection in selections], up=whole.up, title=title)
 
     def _repr_png_(self) -> bytes:
         png = io.BytesIO()
@@ -58,35 +59,73 @@ class Showable(ABC):
 
 @dataclass(frozen=True)
 class Selection(Showable):
-    """Some slots of an object. With none, the model found no such part."""
+    """A part of an object. Without slots, the model found no such part."""
 
     name: str
     slots: list[int]
     object: "Object" = field(repr=False, compare=False)
     text: str = ""  # the model's answer, if a question led here
+    # From the mask head, over the model's own points. Without them, the mask is the union of the slots.
+    point_scores: np.ndarray | None = field(default=None, repr=False, compare=False)
+    territory: np.ndarray | None = field(default=None, repr=False, compare=False)  # of an instance
 
-    @cached_property
-    def mask(self) -> np.ndarray:
-        """Bool, lined up with the object's `labels`."""
-        return self._within(self.object.labels)
+    @property
+    def unsure(self) -> bool:
+        return self.object.unsure
 
     @property
     def scores(self) -> np.ndarray:
-        """Float32, lined up with `mask`. Models choose whole regions, so it is 1 inside and 0 outside."""
-        return self.mask.astype(np.float32)
+        """Float32 from 0 to 1, lined up with the object's `labels`."""
+        return self._lifted.anchors
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        return self.scores > 0.5
+
+    @cached_property
+    def instances(self) -> "Selections":
+        """Its separate pieces, such as each leg. They share out its mask."""
+        layout, found = self.object.layout, []
+        inside = np.isin(layout.slots, self.slots) if self.point_scores is None else self.point_scores > 0.5
+        pieces = layout.pieces(inside if self.territory is None else inside & self.territory)
+        owners = layout.surface.spread(pieces, np.arange(len(pieces))) if self.slots else pieces
+        owners = owners if self.territory is None else np.where(self.territory, owners, -1)
+        for number in range(pieces.max() + 1):
+            piece = pieces == number
+            slots = (
+                np.unique(layout.slots[piece]).tolist()
+                if self.point_scores is None
+                else layout.slots_of(piece)
+            )
+            found.append(
+                replace(self, name=f"{self.name} {number + 1}", slots=slots, territory=owners == number)
+            )
+        return Selections(self.object, found, self.name)
+
+    def summary(self) -> dict[str, Any]:
+        return {"query": self.name, "slots": self.slots, "text": self.text}
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self.object.provenance(), "query": self.name, "slots": self.slots, "text": self.text}
+        return {**self.object.provenance(), **self.summary()}
 
-    def _within(self, labels: np.ndarray) -> np.ndarray:
-        chosen = np.zeros(self.object.k + 1, bool)  # the spare entry is for label -1
-        chosen[self.slots] = True
-        return chosen[labels]
+    def as_part(self) -> Part:
+        return Part(self.name, tuple(self.slots), self.mask, self._lifted.cloud > 0.5)
 
-    def _part(self) -> Part:
-        cloud_labels = self.object.cloud_labels
-        in_cloud = self.mask if cloud_labels is self.object.labels else self._within(cloud_labels)
-        return Part(self.name, tuple(self.slots), self.mask, in_cloud)
+    @cached_property
+    def _lifted(self) -> Lifted:
+        whole = self.object
+        if self.point_scores is None:
+            chosen = np.zeros(whole.k + 1, np.float32)  # the spare entry is for label -1
+            chosen[self.slots] = 1
+            anchors = chosen[whole.labels]
+            lifted = Lifted(
+                anchors, anchors if whole.cloud_labels is whole.labels else chosen[whole.cloud_labels]
+            )
+        else:
+            lifted = whole.lifting.scores(self.point_scores)
+        if self.territory is None:
+            return lifted
+        return Lifted(*map(np.multiply, lifted, whole.lifting.labels(self.territory)))
 
     def _showing(self) -> tuple["Object", Sequence["Selection"], str]:
         return self.object, [self], self.name if self.slots else f"{self.name}: not found"
@@ -100,7 +139,7 @@ class Selections(Showable, list[Selection]):
         self.object, self.title = whole, title
 
     def to_dict(self) -> dict[str, Any]:
-        results = [{"query": each.name, "slots": each.slots, "text": each.text} for each in self]
+        results = [each.summary() for each in self]
         return {**self.object.provenance(), "results": results}
 
     def _showing(self) -> tuple["Object", Sequence[Selection], str]:
@@ -119,18 +158,27 @@ class Answer(Showable):
         return self.text
 
     @property
+    def unsure(self) -> bool:
+        return self.object.unsure
+
+    @cached_property
     def parts(self) -> Selections:
         """Each run of part tokens in the answer, under the name before it if it reads "name: <part_k>"."""
-        return Selections(self.object, list(self._citations(self.text)), self.question)
+        return Selections(self.object, self._citations(self.text), self.question)
 
     def to_dict(self) -> dict[str, Any]:
         return {**self.object.provenance(), "question": self.question, "text": self.text, "slots": self.slots}
 
-    def _citations(self, text: str) -> Iterator[Selection]:
-        for found in CITATION.finditer(text):
-            if slots := self.object.known_slots(cited_slots(found["run"])):
-                yield self.object.select(slots, found["name"])
+    def _citations(self, text: str) -> list[Selection]:
+        runs = [
+            (found["name"], self.object.known_slots(cited_slots(found["run"])))
+            for found in CITATION.finditer(text)
+        ]
+        named = iter(
+            self.object.refined([self.object.select(slots, name) for name, slots in runs if name and slots])
+        )
+        return [next(named) if name else self.object.select(slots) for name, slots in runs if slots]
 
     def _showing(self) -> tuple["Object", Sequence[Selection], str]:
-        parts = self.parts or list(self._citations(self.question))
+        parts = self.parts or self._citations(self.question)
         return self.object, parts, f"{self.question}\n{self.text}"

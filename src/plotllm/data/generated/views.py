@@ -10,7 +10,6 @@ from plotllm.data.generated.dialogues import Facts
 from plotllm.data.labelled import LabelledShape
 from plotllm.data.layout import PartLayout
 from plotllm.data.naming import Naming
-from plotllm.geometry.colours import colour_names
 from plotllm.geometry.patches import Patches
 from plotllm.geometry.surface import Surface
 from plotllm.model.config import ModelConfig
@@ -37,13 +36,12 @@ class Sketch:
         patches = patches_for(config.encoder, shape.cloud)
         order = rng.permutation(len(patches.xyz))
         rows, kept = patches.source_rows[order], order[:KEPT_POINTS]
-        colours = None if shape.cloud.rgb is None else colour_names(patches.rgb[kept]).astype(np.int8)
         return cls(
             replace(shape, cloud=replace(shape.cloud, xyz=np.zeros((0, 3)), rgb=None), part=np.zeros(0, int)),
             patches.centers,
-            patches.patch_of(shape.cloud.xyz[rows]),
+            patches.own_patches()[order],
             shape.part[rows].astype(np.int16),
-            Surface(patches.xyz[kept], colours, facing(shape)),
+            Surface.of(patches, facing(shape), kept),
             Naming.of(shape, patches, config.masks, rng) if naming and config.masks else None,
         ), patches
 

@@ -1,0 +1,108 @@
+"""The mask head's view of one object: each point's part, and the points that a phrase means."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from plotllm.data.layout import PartLayout
+from plotllm.geometry.colours import COLOURS
+from plotllm.geometry.patches import Patches
+from plotllm.geometry.probes import Probes
+from plotllm.geometry.surface import PLACES, Qualifiers, Surface
+from plotllm.model.encoder import PointEncoder
+from plotllm.model.encoding import Encoding
+from plotllm.model.masks import Readings
+from plotllm.model.segmenter import ProbeBatch, Segmenter, level_turn, turned
+
+LEAST_POINTS = 0.001  # share of the points that a part must win to be listed
+LEAST_MEANT = 0.1  # how sure the reader must be that a phrase means a name
+LEAST_SCORE = 0.25  # what a part that is asked for must reach somewhere
+CHUNK = 1024  # points at a time, which stay in the CPU's cache
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    chances: np.ndarray  # float32 (N, names), only of the names that stand a chance somewhere
+    numbers: np.ndarray  # of those names, among all that the head knows
+    layout: PartLayout
+    familiarity: float  # 0 to 1
+
+    @classmethod
+    @torch.no_grad()
+    def of(
+        cls, encoder: PointEncoder, segmenter: Segmenter, patches: Patches, encoding: Encoding
+    ) -> "Segmentation":
+        """Average over turned and mirrored views, which err in different places."""
+        device, config = encoder.cls_token.device, segmenter.config
+        probes = ProbeBatch.of([Probes.of(patches, np.arange(len(patches.xyz)))]).to(device)
+        groups, centers = (
+            torch.from_numpy(each[None]).to(device) for each in (patches.groups(), patches.centers)
+        )
+        views = []
+        for turn in (level_turn(number * 3 % 8).to(device) for number in range(config.turns)):
+            features = (
+                encoder(turned(groups, turn), turned(centers, turn))
+                if views
+                else torch.from_numpy(encoding.features[None]).to(device)
+            )
+            chunks = zip(*(each.split(CHUNK, dim=1) for each in probes.turned(turn)), strict=True)
+            chances = torch.cat([segmenter(features, ProbeBatch(*chunk))[0] for chunk in chunks]).softmax(
+                dim=1
+            )
+            directions = segmenter.directions(features)[0] @ turn[:2, :2]
+            directions[1] *= turn.det()
+            views.append((chances, segmenter.categories(features[0, 0]).softmax(dim=0), directions))
+        chances, kinds, facing = (
+            torch.stack(each).mean(dim=0).cpu().numpy() for each in zip(*views, strict=True)
+        )
+
+        numbers = np.flatnonzero(chances.max(axis=0) >= min(0.05, chances.max()))
+        surface, own = Surface.of(patches, facing), chances[:, numbers]
+        smooth = (own + own[surface.neighbours].mean(axis=1)) / 2
+        slots = encoding.regions.labels[patches.own_patches()]
+        names = [config.names[number] for number in numbers]
+        layout = PartLayout(surface, names, smooth.argmax(axis=1), slots, len(encoding.regions.stats))
+        return cls(smooth, numbers, layout, float(kinds[:-1].max() * chances.max(axis=1).mean()))
+
+    @property
+    def names(self) -> list[str]:
+        """The parts that the object has."""
+        sizes = np.bincount(self.layout.parts, minlength=len(self.numbers))
+        least = max(LEAST_POINTS * len(self.chances), 3)
+        return sorted(name for name, size in zip(self.layout.names, sizes, strict=True) if size >= least)
+
+    def named(self, name: str) -> np.ndarray:
+        return self._scores(np.array(self.layout.names) == name)
+
+    def select(self, readings: Readings, row: int) -> np.ndarray:
+        """Return each point's score, which is above 0.5 where the phrase `row` of `readings` means it."""
+        anything, half = (readings.flags[row] > 0).tolist()
+        place, colour = int(readings.places[row].argmax()), int(readings.colours[row].argmax())
+        wanted = Qualifiers((None, *PLACES)[place], half, (None, *COLOURS)[colour])
+        if anything:
+            return self.layout.narrowed(None, wanted).astype(np.float32)
+        scores = self._meant(readings.names[row].sigmoid().cpu().numpy()[self.numbers])
+        kept = self.layout.narrowed(scores > 0.5, wanted)
+        if kept.any() and not (scores[~kept] > 0.5).any():
+            return scores
+        return scores * kept[self.layout.surface.neighbours].any(axis=1) * (kept | (scores <= 0.5))
+
+    def _meant(self, weights: np.ndarray) -> np.ndarray:
+        seen = np.isin(self.layout.names, self.names)
+        # A phrase in new words may fit no name well. Then it means those of the object that it fits best.
+        best = weights[seen].max(initial=0)
+        scores = self._scores(
+            weights > max(min(best / 2, 0.5), LEAST_MEANT) if best > LEAST_MEANT else weights > 0.5
+        )
+        peak = np.sort(scores)[-min(len(scores), max(round(LEAST_POINTS * len(scores)), 3))]
+        if peak < LEAST_SCORE:
+            return np.zeros_like(scores)
+        # Asking for a part is evidence that it is there, so a faint one gets the benefit of the doubt.
+        boost = max((1 - peak) / peak * 1.5, 1)
+        return scores * boost / (1 + scores * (boost - 1))
+
+    def _scores(self, meant: np.ndarray) -> np.ndarray:
+        """Weigh the names that are meant against the likeliest other."""
+        inside = self.chances[:, meant].sum(axis=1)
+        return inside / (inside + self.chances[:, ~meant].max(axis=1, initial=1e-6))
