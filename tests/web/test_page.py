@@ -52,6 +52,7 @@ def download(page, choice):
 
 def shares(page, *colours):
     """How much of the stage's middle shows each colour, in any shade."""
+    expect(page.locator(".canvas")).to_have_attribute("aria-busy", "false")
     box = page.locator("canvas").bounding_box()
     clip = box | {"y": box["y"] + 70, "height": box["height"] - 150}
     pixels = np.asarray(Image.open(io.BytesIO(page.screenshot(clip=clip))).convert("RGB"), float) + 1

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from plotllm.cli import asking, evaluation, training, view
+from plotllm.cli import asking, evaluation, parts, training, view
 from plotllm.errors import PlotLLMError
 
 app = typer.Typer(
@@ -30,6 +30,7 @@ for command in (
 ):
     app.command()(command)
 app.command("eval")(evaluation.evaluate)
+app.command()(parts.eval_parts)
 app.command()(evaluation.score)
 app.command()(evaluation.compare)
 app.command()(evaluation.ablate)

@@ -183,9 +183,10 @@ def _recolour(shape: LabelledShape, rng: Generator) -> np.ndarray | None:
         mixed = rgb[:, rng.permutation(3)] if rng.random() < 0.4 else rgb
         return np.clip(mixed * rng.uniform(0.6, 1.3) + rng.normal(0, 0.07, 3), 0, 1).astype(np.float32)
     if choice > 0.92:  # toys and game assets
-        palette = rng.random((len(shape.names) + 1, 3), np.float32)
-        palette = np.where(rng.random(palette.shape) < 0.6, palette.round() * 0.8 + palette * 0.2, palette)
-        return palette[shape.part - UNNAMED]
+        vivid = rng.random((len(shape.names) + 1, 3), np.float32)
+        return np.where(rng.random(vivid.shape) < 0.6, vivid.round() * 0.8 + vivid * 0.2, vivid)[
+            shape.part - UNNAMED
+        ]
     # Few colours, so that parts often share one and colour alone never marks a boundary.
     palette = rng.random((rng.integers(1, 4), 1)) + rng.normal(0, rng.uniform(0, 0.3), 3)
     palette = np.clip(palette + rng.normal(0, 0.1, palette.shape), 0, 1).astype(np.float32)

@@ -24,7 +24,7 @@ AGREEMENT = 0.5  # the share of a mask that must lie in the language model's slo
 
 def find(whole: "Object", phrases: Sequence[str]) -> list[Selection]:
     config = whole.respondent.network.config
-    if whole.segmentation is not None and config.masks is not None and config.masks.chooses_slots:
+    if whole.segmentation is not None and whole.chooses_slots:
         scored = zip(phrases, _point_scores(whole, whole.segmentation, phrases), strict=True)
         return [_chosen(whole, whole.segmentation, *pair) for pair in scored]
     answers = whole.ask_many(config.prompts.find.replace("{text}", phrase) for phrase in phrases)
@@ -33,7 +33,7 @@ def find(whole: "Object", phrases: Sequence[str]) -> list[Selection]:
 
 
 def refined(whole: "Object", selections: Sequence[Selection]) -> list[Selection]:
-    """Give named slots a finer mask, unless the head disagrees: a language model knows far more words."""
+    """Give named slots a finer mask. A large language model knows more words, so it overrules the head."""
     if (segmentation := whole.segmentation) is None:
         return list(selections)
     found = []
@@ -41,7 +41,7 @@ def refined(whole: "Object", selections: Sequence[Selection]) -> list[Selection]
         selections, _point_scores(whole, segmentation, [each.name for each in selections]), strict=True
     ):
         within = np.isin(segmentation.layout.slots[scores > 0.5], each.slots)
-        agrees = within.size and within.mean() >= AGREEMENT
+        agrees = within.size and (whole.chooses_slots or within.mean() >= AGREEMENT)
         found.append(Selection(each.name, each.slots, whole, each.text, scores) if agrees else each)
     return found
 

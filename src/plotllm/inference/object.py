@@ -42,6 +42,7 @@ class Object(Showable):
         self._patches = patches  # None for a pack, whose points are the patches themselves
         self._config = respondent.network.config
         self.k = self._config.k
+        self.chooses_slots = self._config.masks is not None and self._config.masks.chooses_slots
 
     def __repr__(self) -> str:
         return f"Object({self.shape.name!r}, up={self.up!r}, model={self.model_name!r})"
@@ -131,7 +132,7 @@ class Object(Showable):
 
     def parts(self) -> Selections:
         """Name all the parts. A model not trained to list them describes each region instead."""
-        if self.segmentation is not None and self._config.masks and self._config.masks.chooses_slots:
+        if self.segmentation is not None and self.chooses_slots:
             return Selections(self, [], UNSURE) if self.unsure else self.find(self.segmentation.names)
         if (inventory := self._config.prompts.inventory) is not None:
             return self.ask(inventory).parts

@@ -138,6 +138,17 @@ class Selections(Showable, list[Selection]):
         super().__init__(selections)
         self.object, self.title = whole, title
 
+    @property
+    def unsure(self) -> bool:
+        return self.object.unsure
+
+    @property
+    def instances(self) -> "Selections":
+        """The separate pieces of every part. One that was not found stays as it is."""
+        return Selections(
+            self.object, [piece for each in self for piece in each.instances or [each]], self.title
+        )
+
     def to_dict(self) -> dict[str, Any]:
         results = [each.summary() for each in self]
         return {**self.object.provenance(), "results": results}

@@ -39,7 +39,7 @@ class Segmentation:
         groups, centers = (
             torch.from_numpy(each[None]).to(device) for each in (patches.groups(), patches.centers)
         )
-        views = []
+        views: list[tuple[torch.Tensor, ...]] = []
         for turn in (level_turn(number * 3 % 8).to(device) for number in range(config.turns)):
             features = (
                 encoder(turned(groups, turn), turned(centers, turn))
@@ -52,7 +52,9 @@ class Segmentation:
             )
             directions = segmenter.directions(features)[0] @ turn[:2, :2]
             directions[1] *= turn.det()
-            views.append((chances, segmenter.categories(features[0, 0]).softmax(dim=0), directions))
+            views.append(
+                (named.softmax(dim=1), segmenter.categories(features[0, 0]).softmax(dim=0), directions)
+            )
         chances, kinds, facing = (
             torch.stack(each).mean(dim=0).cpu().numpy() for each in zip(*views, strict=True)
         )

@@ -7,7 +7,7 @@ from plotllm.data.annotations import Row, read_rows, some_of
 from plotllm.data.corpus import AnnotatedCorpus, Corpus, Example
 from plotllm.data.features import EncodedShapes, Features, open_features, pair
 from plotllm.data.generated.corpus import GeneratedCorpus, benchmark_examples
-from plotllm.data.labelled import read_part_shards
+from plotllm.data.meshes import label_files, read_labelled
 from plotllm.data.prepare import prepare
 from plotllm.data.store import FeatureStore
 from plotllm.errors import DataError
@@ -27,7 +27,7 @@ def input_files(settings: DataSettings, folder: Path) -> list[Path]:
     if missing := [str(folder / name) for name in names if not (folder / name).exists()]:
         raise DataError(f"the recipe's data is missing (--data names its folder): {some_of(missing)}")
     if settings.generated:
-        return sorted((folder / settings.generated.parts).glob("*.json"))
+        return label_files(folder / settings.generated.parts)
     return [folder / name for name in settings.annotations]
 
 
@@ -37,7 +37,7 @@ def load_data(
     """Return the training corpus and the validation examples. Shapes are encoded into `cache`."""
     settings, questions = recipe.data, recipe.questions_per_object
     if generated := settings.generated:
-        train, val = (read_part_shards(folder / generated.parts, split) for split in ("train", "val"))
+        train, val = (read_labelled(folder / generated.parts, split) for split in ("train", "val"))
         views = GeneratedCorpus(
             network, generated.with_built(train, recipe.seed), generated, questions, recipe.seed
         )

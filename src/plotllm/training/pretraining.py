@@ -138,10 +138,8 @@ class Pretraining:
         newest, echo = divmod(step, self.recipe.echoes)
         number = max(newest - echo * ECHO_LAG, 0)
         if number not in self._kept:
-            *tensors, naming = self._batch(number) if echo else self._batches.take(number)
-            self._kept[number] = Batch(
-                *(each.to(self.device) for each in tensors), naming and naming.to(self.device)
-            )
+            made = self._batch(number) if echo else self._batches.take(number)
+            self._kept[number] = Batch._make(None if each is None else each.to(self.device) for each in made)
         batch, turn = self._kept[number], level_turn(echo * 3 % 8).to(self.device)
         self._kept.pop(newest - (self.recipe.echoes - 1) * ECHO_LAG - 1, None)
         with torch.autocast(self.device.type, enabled=False):
@@ -172,9 +170,6 @@ class Pretraining:
             rows.append((patches.groups(), patches.centers, names, colours, category))
             if recipe.segmenter:
                 namings.append(Naming.of(shape, patches, self.known, rng))
-        groups, centers, names, colours, categories = (
-            torch.from_numpy(np.stack(each)) for each in zip(*rows, strict=True)
-        )
-        return Batch(
-            groups.half(), centers, names, colours, categories, NamingBatch.of(namings) if namings else None
-        )
+        columns = [torch.from_numpy(np.stack(each)) for each in zip(*rows, strict=True)]
+        batch = Batch._make([*columns, NamingBatch.of(namings) if namings else None])
+        return batch._replace(groups=batch.groups.half())

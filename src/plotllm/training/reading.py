@@ -35,8 +35,8 @@ class ReadingBatch(NamedTuple):
             {name: i for i, name in enumerate(names)},
             np.zeros((len(meanings), len(names)), np.float32),
         )
-        for row, meaning in enumerate(meanings):
-            meant[row, [numbers[name] for name in meaning.names if name in numbers]] = 1
+        for i, meaning in enumerate(meanings):
+            meant[i, [numbers[name] for name in meaning.names if name in numbers]] = 1
         return cls(
             spans,
             Readings(

@@ -8,12 +8,14 @@ from typing import Any
 
 from plotllm.errors import SettingError
 from plotllm.model.config import ModelConfig
+from plotllm.records import read_json
 from plotllm.settings import merged
 from plotllm.training.pretraining import EncoderRecipe
 from plotllm.training.settings import StageRecipe
 
 BUILT_IN = Path(__file__).with_name("recipes")
 FROM_RECIPE = "recipe:"
+RUN_FILE = "run.json"  # in each run's folder; it serves as a recipe too
 MAX_DEPTH = 20
 
 
@@ -32,27 +34,41 @@ def read_chain(reference: str, overrides: Sequence[str] = ()) -> list[Link]:
 
     An override is `key=value` for the recipe itself, or `name:key=value` for an earlier one.
     """
-    path: Path | None = _locate(reference, Path())
+    path = _locate(reference, Path())
     changes = _parse_overrides(overrides)
     chain: list[Link] = []
-    while path is not None:
-        if any(link.name == path.stem for link in chain):
+    while True:
+        name = path.resolve().parent.name if path.name == RUN_FILE else path.stem
+        if any(link.name == name for link in chain):
             raise SettingError(
-                f"two recipes that lead to {reference} are called {path.stem}, or one starts from itself"
+                f"two recipes that lead to {reference} are called {name}, or one starts from itself"
             )
-        values = merged(_read(path), changes.pop(path.stem, {}))
+        values = merged(_read(path), changes.pop(name, {}))
         values = values if chain else merged(values, changes.pop("", {}))
-        recipe = (EncoderRecipe if values.get("kind") == "encoder" else StageRecipe).parse(values, path)
-        chain.insert(0, Link(path.stem, recipe))
+        recipe = parse_recipe(values, path)
+        chain.insert(0, Link(name, recipe))
         if isinstance(recipe, StageRecipe):
             ModelConfig.check_keys(recipe.model, f"{path}: model")
         start = getattr(recipe, "start", "")
-        path = (
-            _locate(start.removeprefix(FROM_RECIPE), path.parent) if start.startswith(FROM_RECIPE) else None
+        if not start.startswith(FROM_RECIPE):
+            break
+        earlier = start.removeprefix(FROM_RECIPE)
+        recorded = (
+            path.resolve().parents[1] / Path(earlier).stem / RUN_FILE if path.name == RUN_FILE else None
         )
+        path = recorded or _locate(earlier, path.parent)
     if changes:
         raise SettingError(f"{', '.join(changes)} is not among the recipes that lead to {reference}")
     return chain
+
+
+def parse_recipe(values: Mapping[str, Any], source: Path) -> EncoderRecipe | StageRecipe:
+    return (EncoderRecipe if values.get("kind") == "encoder" else StageRecipe).parse(values, source)
+
+
+def recorded_recipe(run: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the recipe within a run's record."""
+    return {key: value for key, value in run.items() if key not in ("data files", "earlier run")}
 
 
 def _locate(reference: str, beside: Path, but_not: Path | None = None) -> Path:
@@ -63,6 +79,8 @@ def _locate(reference: str, beside: Path, but_not: Path | None = None) -> Path:
 
 
 def _read(path: Path, depth: int = 0) -> dict[str, Any]:
+    if path.name == RUN_FILE:
+        return recorded_recipe(read_json(path))
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:

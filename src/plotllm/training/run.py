@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from plotllm.data.labelled import LabelledShape, read_part_shards
+from plotllm.data.meshes import read_labelled
 from plotllm.errors import SettingError, TrainingError
 from plotllm.extras import require
 from plotllm.model.backbone import recompute_activations
@@ -27,7 +28,7 @@ from plotllm.training.adapters import make_trainable
 from plotllm.training.datasets import input_files, load_data
 from plotllm.training.loop import computes_in_bfloat16, fit
 from plotllm.training.pretraining import EncoderRecipe, Pretraining
-from plotllm.training.recipe_files import Link, read_chain
+from plotllm.training.recipe_files import RUN_FILE, Link, parse_recipe, read_chain, recorded_recipe
 from plotllm.training.settings import StageRecipe
 from plotllm.training.sharding import distribute, trained_weights
 from plotllm.training.stage import Stage
@@ -49,8 +50,8 @@ def train(
     chain, ranks = read_chain(recipe, overrides), Ranks.join(device)
     identities: list[dict[str, Any]] = []
     for link in chain:  # so that a late stage's missing data shows before an early stage's days of work
-        identities.append(_identity(link, data, digest(identities[-1]) if identities else None))
-        _check_folder(out / link.name, identities[-1])
+        wanted = _identity(link, data, digest(identities[-1]) if identities else None)
+        identities.append(_checked_folder(out / link.name, wanted))
     ranks.wait()
 
     earlier: Path | None = None
@@ -61,7 +62,7 @@ def train(
                 note(f"{link.name}: already trained")
         else:
             if ranks.leads:
-                write_json(folder / "run.json", identity)
+                write_json(folder / RUN_FILE, identity)
             if isinstance(link.recipe, EncoderRecipe):
                 _pretrain(link.recipe, data, folder, ranks)
             else:
@@ -83,13 +84,21 @@ def _identity(link: Link, data: Path, earlier: str | None) -> dict[str, Any]:
     return {**settings, "data files": [file_digest(file) for file in files], "earlier run": earlier}
 
 
-def _check_folder(folder: Path, identity: dict[str, Any]) -> None:
-    """Never mix a run's progress with other settings. A run that has made none may start again."""
+def _checked_folder(folder: Path, identity: dict[str, Any]) -> dict[str, Any]:
+    """Return the run's identity. Progress never mixes with other settings; without any, a run restarts."""
     if not any((folder / name).exists() for name in ("model", "checkpoints/checkpoint.json")):
-        return
-    before = read_json(folder / "run.json")
+        return identity
+    stored = read_json(folder / RUN_FILE)
+    # Parsing gives a setting that is newer than the run its default.
+    before = stored | parse_recipe(recorded_recipe(stored), folder / RUN_FILE).model_dump(
+        mode="json", exclude=FREE_TO_CHANGE
+    )
     if changed := [key for key, value in before.items() if identity.get(key) != value]:
-        raise TrainingError(f"{folder} holds a run with other {', '.join(changed)}; choose another --out")
+        raise TrainingError(
+            f"{folder} holds a run with other {', '.join(changed)}; choose another --out, "
+            f"or give {folder / RUN_FILE} as the recipe to go on with that run"
+        )
+    return stored
 
 
 def _pretrain(recipe: EncoderRecipe, data: Path, folder: Path, ranks: Ranks) -> None:
@@ -129,7 +138,7 @@ def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ran
 def _labelled_shapes(recipe: StageRecipe, data: Path) -> list[LabelledShape]:
     if recipe.data.generated is None:
         raise SettingError("a new language model learns its vocabulary from data.generated, which is not set")
-    shapes = read_part_shards(data / recipe.data.generated.parts, "train")
+    shapes = read_labelled(data / recipe.data.generated.parts, "train")
     return recipe.data.generated.with_built(shapes, recipe.seed)
 
 

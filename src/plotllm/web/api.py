@@ -122,7 +122,11 @@ def _add_files(api: APIRouter, service: Service) -> None:
 
     @api.get("/objects/{id}/grid", include_in_schema=False)
     async def grid(id: str) -> RegionGrid:
-        return await service.region_grid(id)
+        return await service.marks(id, schemas.Marking(parts=[]))
+
+    @api.post("/objects/{id}/grid", include_in_schema=False)
+    async def marks(id: str, marking: schemas.Marking) -> RegionGrid:
+        return await service.marks(id, marking)
 
 
 async def _while_connected(request: Request, work: Awaitable[Result]) -> Result:

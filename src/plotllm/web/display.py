@@ -4,6 +4,7 @@ Looking regions up per pixel shows their true borders, even across a face as lar
 """
 
 import base64
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,9 @@ from pydantic import BaseModel
 from scipy.ndimage import maximum_filter
 from scipy.spatial import KDTree
 
-from plotllm import Object
+from plotllm import Object, Selection
 from plotllm.files import point_shape, save_parts
+from plotllm.files.shape import part_labels
 from plotllm.geometry.cloud import z_up_rotation
 
 MAX_DRAWN = 1_000_000  # faces or points; beyond that, a sample of points is drawn
@@ -41,9 +43,12 @@ def save_surface(whole: Object, path: Path) -> None:
     save_parts(shape, [], path, up=whole.up)
 
 
-def region_grid(whole: Object) -> RegionGrid:
+def region_grid(whole: Object, marked: Sequence[Selection]) -> RegionGrid:
+    """Within the mask of `marked[i]`, a cell holds 254 - i in place of its slot."""
     rows = _drawn_rows(whole)
-    xyz, labels = whole.shape.cloud.xyz[rows], whole.cloud_labels[rows]
+    marks = part_labels([each.as_part().cloud_mask[rows] for each in marked], len(rows))
+    xyz = whole.shape.cloud.xyz[rows]
+    labels = np.where(marks < 0, whole.cloud_labels[rows], _NO_REGION - 1 - marks)
     extent = np.ptp(xyz, axis=0)
     step = extent.max() * max(np.cbrt(np.prod(extent / extent.max()) / _CELLS), 1 / _MAX_CELLS_ALONG)
     low = xyz.min(axis=0) - _MARGIN * step

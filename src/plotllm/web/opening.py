@@ -51,6 +51,8 @@ def open_file(model: Model, path: Path, up: str | None) -> Opened:
     whole.shape = replace(whole.shape, path=None)
     whole.respondent = Interruptible(model.network, whole.respondent.encoding)
     whole.respondent.answers([])  # fills the key/value cache, so that it is counted
+    if whole.segmentation is not None:  # and what masks keep
+        whole.lifting.scores(np.zeros(len(whole.lifting.xyz)))
     buffers = dict(_buffers([vars(whole), whole.labels, whole.cloud_labels, whole.respondent.encoding]))
     return Opened(whole, notices, sum(buffers.values()) + whole.respondent.cache_bytes)
 

@@ -52,14 +52,24 @@ class Describing(Decoding):
 class Part(Body):
     name: str = Field(default="", max_length=MAX_CHARACTERS)
     slots: list[int]
+    fine: bool = Field(default=False, description="Use the model's mask for `name`, not whole regions.")
 
     @classmethod
     def of(cls, selection: "plotllm.Selection") -> Self:
-        return cls(name=selection.name[:MAX_CHARACTERS], slots=selection.slots)
+        return cls(
+            name=selection.name[:MAX_CHARACTERS],
+            slots=selection.slots,
+            fine=selection.point_scores is not None,
+        )
+
+
+class Marking(Body):
+    parts: list[Part] = Field(max_length=MAX_EXPORTED_PARTS)
 
 
 class Exporting(Body):
     format: Format = "glb"
+    instances: bool = Field(default=False, description="Split each part into its separate pieces.")
     parts: list[Part] | None = Field(
         default=None,
         max_length=MAX_EXPORTED_PARTS,
@@ -67,8 +77,13 @@ class Exporting(Body):
     )
 
 
+UNSURE = Field(description="The object is unlike those that the model learnt from.")
+
+
 class Found(BaseModel):
     name: str
+    fine: bool = Field(description="Whether its mask is finer than the slots. Pass this on to an export.")
+    unsure: bool = UNSURE
     slots: list[int] = Field(description="Empty if the model found no such part.")
     text: str = Field(description="The model's answer.")
 
@@ -82,6 +97,7 @@ class Answer(BaseModel):
     text: str
     slots: list[int] = Field(description="Every slot that the text cites.")
     parts: list[Part]
+    unsure: bool = UNSURE
 
 
 class Region(BaseModel):
@@ -97,6 +113,7 @@ class ObjectInfo(BaseModel):
     unit: Literal["faces", "points"] = Field(description="What the regions count, and exports index.")
     regions: list[Region]
     notices: list[str]
+    unsure: bool = UNSURE
 
 
 class Status(BaseModel):

@@ -73,7 +73,7 @@ class Service:
 
     async def find(self, object_id: str, finding: schemas.Finding) -> schemas.Found:
         found = await self._consult(object_id, lambda whole: whole.find(finding.text))
-        return schemas.Found(name=found.name, slots=found.slots, text=found.text)
+        return schemas.Found(text=found.text, unsure=found.unsure, **schemas.Part.of(found).model_dump())
 
     async def parts(self, object_id: str) -> list[schemas.Part]:
         return [schemas.Part.of(each) for each in await self._consult(object_id, Object.parts)]
@@ -92,22 +92,28 @@ class Service:
             while piece := await to_thread.run_sync(next, pieces, ""):
                 yield schemas.Piece(piece=piece)
         assert chat.last is not None
-        parts = [schemas.Part.of(each) for each in chat.last.parts]
-        yield schemas.Answer(parts=parts, **chat.last.to_dict())
+        answer = chat.last
+        parts = [schemas.Part.of(each) for each in await to_thread.run_sync(lambda: answer.parts)]
+        yield schemas.Answer(parts=parts, **answer.to_dict())
 
     async def export(self, object_id: str, exporting: schemas.Exporting) -> bytes:
         parts = await self.parts(object_id) if exporting.parts is None else exporting.parts
 
         def save(whole: Object, path: Path) -> None:
-            Selections(whole, [whole.select(part.slots, part.name) for part in parts]).save(path)
+            chosen = _selections(whole, parts)
+            (chosen.instances if exporting.instances else chosen).save(path)
 
         return await self._written(object_id, exporting.format, save)
 
     async def surface(self, object_id: str) -> bytes:
         return await self._written(object_id, "glb", display.save_surface)
 
-    async def region_grid(self, object_id: str) -> display.RegionGrid:
-        return await self._work(lambda: display.region_grid(self._store.get(object_id).object))
+    async def marks(self, object_id: str, marking: schemas.Marking) -> display.RegionGrid:
+        def draw() -> display.RegionGrid:
+            whole = self._store.get(object_id).object
+            return display.region_grid(whole, _selections(whole, marking.parts))
+
+        return await self._work(draw)
 
     async def _work(self, job: Callable[[], Result]) -> Result:
         return await asyncio.wrap_future(self._files.submit(job))
@@ -124,3 +130,11 @@ class Service:
                 return path.read_bytes()
 
         return await self._work(write)
+
+
+def _selections(whole: Object, parts: Sequence[schemas.Part]) -> Selections:
+    chosen = [whole.select(part.slots, part.name) for part in parts]
+    fine = iter(whole.refined([each for each, part in zip(chosen, parts, strict=True) if part.fine]))
+    return Selections(
+        whole, [next(fine) if part.fine else each for each, part in zip(chosen, parts, strict=True)]
+    )

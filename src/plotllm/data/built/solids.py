@@ -29,7 +29,7 @@ def box(middle: ArrayLike, size: ArrayLike, lean: float = 0) -> Solid:
         points[np.arange(count), rng.choice(3, count, p=areas / areas.sum())] = rng.choice([-0.5, 0.5], count)
         points *= sides
         points[:, 1] += lean * points[:, 2]
-        return points + middle
+        return points + np.asarray(middle)
 
     return Solid(2 * areas.sum(), sample)
 

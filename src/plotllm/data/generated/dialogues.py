@@ -70,6 +70,10 @@ class Writer:
         self._usual = {key: sorted(names & definite) for key, names in by_source.items()}
         self._foreign = {category: sorted(definite - names) for category, names in by_category.items()}
 
+    def absent_names(self, source: str, category: str, names: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Return the parts that a shape lacks: those that others of its kind have, then the rest."""
+        return [name for name in self._usual[source, category] if name not in names], self._foreign[category]
+
     def caption(self, facts: Facts, rng: Random) -> Turn:
         question = self.prompts.caption if rng.random() < 0.4 else rng.choice(self.questions["caption"])
         main = sorted(list(facts.slots)[:4])
@@ -111,8 +115,8 @@ class Writer:
         return self._find_prompt(phrase, rng), self.prompts.slot_separator.join(map(part_token, slots))
 
     def _absent(self, facts: Facts, rng: Random) -> Turn:
-        usual = [name for name in self._usual[facts.source, facts.category] if name not in facts.names]
-        pool = usual if usual and rng.random() < 0.3 else self._foreign[facts.category]
+        usual, foreign = self.absent_names(facts.source, facts.category, facts.names)
+        pool = usual if usual and rng.random() < 0.3 else foreign
         word, answer = words.made_up_word(rng), UNKNOWN
         if pool and rng.random() < 0.88:
             word, answer = rng.choice(pool), ABSENT

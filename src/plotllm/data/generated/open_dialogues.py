@@ -128,10 +128,8 @@ class OpenWriter(Writer):
         if choice < 0.13:
             way = Way(NOUN, rng.choice(phrases.FORMS["strangers"]))
         elif choice < 0.33:
-            usual = [name for name in self._usual[facts.source, facts.category] if name not in facts.names]
-            name = rng.choice(
-                usual if usual and rng.random() < 0.35 else self._foreign[facts.category] or present
-            )
+            usual, foreign = self.absent_names(facts.source, facts.category, facts.names)
+            name = rng.choice(usual if usual and rng.random() < 0.35 else foreign or present)
             way = Way(NOUN, name) if rng.random() < 0.5 else Way.to(name, rng)
         else:
             way = Way.to(rng.choice(present), rng)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import anyio
 from nicegui import ui
 
-from plotllm.model.text import list_slots
+from plotllm.model.text import UNSURE, list_slots
 from plotllm.web import schemas
 from plotllm.web.page.chips import Chip, draw_chip, split_citations
 from plotllm.web.page.selection import Selection
@@ -59,17 +59,27 @@ class Conversation:
             found = await self.service.find(self.object_id, schemas.Finding(text=phrase))
             if not found.slots:
                 self.selection.clear()
+            chip = Chip(found.name, found.slots, colour(0), found.fine)
             self._answer(
-                reply,
-                [Chip(found.name, found.slots, colour(0)) if found.slots else found.text or "Not found."],
+                reply, [chip, UNSURE * found.unsure] if found.slots else [found.text or "Not found."]
             )
 
     async def name_parts(self) -> list[schemas.Part]:
         parts: list[schemas.Part] = []
         with self._turn("Name all the parts") as reply:
             parts = await self.service.parts(self.object_id)
-            chips = [Chip(part.name, part.slots, colour(number)) for number, part in enumerate(parts)]
-            self._answer(reply, chips or ["The model named no parts."])
+            chips = [
+                Chip(part.name, part.slots, colour(number), part.fine) for number, part in enumerate(parts)
+            ]
+            self._answer(
+                reply,
+                chips
+                or [
+                    UNSURE
+                    if (await self.service.info(self.object_id)).unsure
+                    else "The model named no parts."
+                ],
+            )
         return parts
 
     async def _stream(self, reply: ui.element, asking: schemas.Asking) -> None:
@@ -80,7 +90,8 @@ class Conversation:
                 self._fill(reply, split_citations(text, self._citable))
             else:
                 self.history.append((event.question, event.text))
-                self._answer(reply, list(split_citations(event.text or "(no answer)", self._citable)))
+                fine = {part.name for part in event.parts if part.fine}
+                self._answer(reply, list(split_citations(event.text or "(no answer)", self._citable, fine)))
 
     @contextmanager
     def _turn(self, question: str) -> Iterator[ui.element]:

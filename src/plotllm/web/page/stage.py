@@ -1,15 +1,19 @@
 """The 3D view. It also moves files between the browser and the API, past the WebSocket."""
 
-from collections.abc import Mapping
-
 import nicegui.elements.scene  # noqa: F401 (registers three.js)
 from nicegui import ui
+from pydantic import BaseModel
 
 from plotllm.files import part_colour
 from plotllm.web import schemas
 from plotllm.web.limits import MAX_FILES, MB
 
-Colours = Mapping[int, str]  # CSS colours by slot
+
+class Light(BaseModel):
+    """What is lit, in CSS colours: whole regions, and parts with masks of their own."""
+
+    slots: dict[int, str] = {}
+    parts: list[tuple[schemas.Part, str]] = []
 
 
 def colour(index: int) -> str:
@@ -33,8 +37,8 @@ class Stage(
     def show(self, info: schemas.ObjectInfo) -> None:
         self.props["object"] = {"id": info.id, "up": info.up}
 
-    def light(self, colours: Colours) -> None:
-        self.props["lit"] = {str(slot): each for slot, each in colours.items()}
+    def light(self, light: Light) -> None:
+        self.props["lit"] = light.model_dump(mode="json")
 
     def show_regions(self, shown: bool) -> None:
         self.props["regions"] = shown

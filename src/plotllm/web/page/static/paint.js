@@ -6,13 +6,14 @@ const CLAY = "#b9c0cc";
 
 const DECLARATIONS = `
   uniform highp sampler3D grid;
+  uniform highp sampler3D marks;
   uniform sampler2D tints;
   uniform float fade;
   uniform bool picking;
   varying vec3 cell;
 
   // The eight cells around a spot vote by nearness, which smooths the borders.
-  int region() {
+  int region(highp sampler3D grid) {
     int slots[8];
     float weights[8];
     for (int i = 0; i < 8; i++) {
@@ -34,7 +35,7 @@ const DECLARATIONS = `
 
 // What is not lit turns pale and grey, so that a lit part differs in more than hue.
 const TINT = `
-  int slot = region();
+  int slot = picking ? region(grid) : region(marks);
   vec4 tint = texelFetch(tints, ivec2(slot, 0), 0);
   vec3 pale = vec3(.5, .52, .56) + .25 * dot(diffuseColor.rgb, vec3(.3, .6, .1));
   diffuseColor.rgb = mix(mix(diffuseColor.rgb, pale, fade), tint.rgb, tint.a);
@@ -48,12 +49,18 @@ const BALL = `
   diffuseColor.rgb *= (.55 + .45 * dot(facing, vec3(-.3, -.45, .84))) * clamp(.85 + .35 * nearness, .4, 1.15);
 `;
 
+function texture({ slots, size }) {
+  const cells = new THREE.Data3DTexture(Uint8Array.from(atob(slots), (byte) => byte.charCodeAt(0)), ...size);
+  return Object.assign(cells, { format: THREE.RedFormat, needsUpdate: true });
+}
+
 export class Paint {
   constructor() {
     this.tints = new THREE.DataTexture(new Uint8Array(256 * 4), 256, 1);
     this.tints.colorSpace = THREE.SRGBColorSpace;
     this.uniforms = {
       grid: { value: null },
+      marks: { value: null },
       toGrid: { value: new THREE.Matrix4() },
       tints: { value: this.tints },
       fade: { value: 0 },
@@ -61,12 +68,18 @@ export class Paint {
     };
   }
 
-  setGrid({ slots, size }, toGrid) {
-    const grid = new THREE.Data3DTexture(Uint8Array.from(atob(slots), (byte) => byte.charCodeAt(0)), ...size);
-    Object.assign(grid, { format: THREE.RedFormat, needsUpdate: true });
+  setGrid(grid, toGrid) {
+    this.setMarks(null);
     this.uniforms.grid.value?.dispose();
-    this.uniforms.grid.value = grid;
+    this.uniforms.marks.value = this.uniforms.grid.value = texture(grid);
     this.uniforms.toGrid.value = toGrid;
+  }
+
+  // Tint by a grid that also holds masks, or by the regions again. Clicks always pick regions.
+  setMarks(marked) {
+    const { grid, marks } = this.uniforms;
+    if (marks.value !== grid.value) marks.value.dispose();
+    marks.value = marked ? texture(marked) : grid.value;
   }
 
   // `tints` maps slots to [CSS colour, strength]. The rest of the object fades by `fade`.

@@ -1,0 +1,53 @@
+"""Part labels for generated dialogues: from shards, or from a folder of meshes with named parts."""
+
+from pathlib import Path
+
+import numpy as np
+
+from plotllm.data.labelled import UNNAMED, LabelledShape, read_part_shards
+from plotllm.data.questions.sources import NamedMeshes
+from plotllm.errors import DataError
+from plotllm.files.listing import shape_files
+from plotllm.geometry.cloud import Cloud
+from plotllm.geometry.patches import make_patches
+
+CATEGORY = "object"  # of a mesh that is in no subfolder
+
+
+def label_files(folder: Path) -> list[Path]:
+    """Return the files whose change means other labels."""
+    return (
+        sorted(folder.glob("*.json"))
+        if _has_shards(folder)
+        else [folder / name for name in shape_files(folder)]
+    )
+
+
+def read_labelled(folder: Path, split: str) -> list[LabelledShape]:
+    """Meshes are all for training. The subfolder that holds one names its category."""
+    if _has_shards(folder):
+        return read_part_shards(folder, split)
+    if split != "train":
+        return []
+    meshes, shapes = NamedMeshes(folder), []
+    for object_id in sorted(meshes.ids):
+        shape = meshes.shapes.read(object_id)
+        patches = make_patches(shape.cloud, up=shape.up, patches=1)
+        labels = meshes.labels(object_id, shape, patches)
+        if numbers := [number for number in labels.captions if (labels.parts == number).any()]:
+            parts = np.select(
+                [labels.parts == number for number in numbers], list(range(len(numbers))), UNNAMED
+            )
+            names = tuple(
+                labels.captions[number][0].removeprefix("The ").removesuffix(".") for number in numbers
+            )
+            cloud = Cloud(patches.xyz.astype(np.float64), None if shape.cloud.rgb is None else patches.rgb)
+            category = Path(object_id).parent.name.lower() or CATEGORY
+            shapes.append(LabelledShape(object_id, "meshes", category, cloud, parts, names))
+    if not shapes:
+        raise DataError(f"{folder} has neither part-labelled shards nor meshes whose groups are named")
+    return shapes
+
+
+def _has_shards(folder: Path) -> bool:
+    return any(folder.glob("*.npz")) or not any(shape_files(folder))

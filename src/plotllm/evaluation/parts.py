@@ -1,0 +1,153 @@
+"""`plotllm eval-parts`: `find` and `describe` on part-labelled shapes, down to single points."""
+
+import tomllib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from scipy.spatial.transform import Rotation
+
+from plotllm.data.generated import phrases
+from plotllm.data.generated.dialogues import Facts, Writer
+from plotllm.data.labelled import LabelledShape
+from plotllm.evaluation.statistics import bootstrap
+from plotllm.geometry.cloud import Cloud
+from plotllm.inference.model import Model
+from plotllm.inference.object import Object
+from plotllm.metrics.slots import jaccard
+from plotllm.progress import progress
+
+HELD_OUT = Path(__file__).with_name("held_out.toml")
+LEAST_POINTS = 50
+WORDINGS = ("synonym", "function", "sentence", "caption")
+Score = tuple[str, float]
+
+
+def _turned(shape: LabelledShape, rng: Generator) -> LabelledShape:
+    xyz = Rotation.from_rotvec([0, 0, rng.uniform(0, 2 * np.pi)]).apply(shape.cloud.xyz)
+    return replace(shape, cloud=Cloud(xyz, shape.cloud.rgb))
+
+
+def _thinned(shape: LabelledShape, rng: Generator) -> LabelledShape:
+    rows, rgb = rng.permutation(len(shape.part))[:1000], shape.cloud.rgb
+    return replace(
+        shape, cloud=Cloud(shape.cloud.xyz[rows], None if rgb is None else rgb[rows]), part=shape.part[rows]
+    )
+
+
+CHANGES: dict[str, Callable[[LabelledShape, Generator], LabelledShape]] = {
+    "turned": _turned,
+    "without colour": lambda shape, _: replace(shape, cloud=Cloud(shape.cloud.xyz)),
+    "1000 points": _thinned,
+}
+
+
+def evaluate_parts(
+    model: Model, shapes: Sequence[LabelledShape], changes: bool = True
+) -> dict[str, dict[str, Any]]:
+    """Return each measure's mean, count, 95% interval over objects, and mean for each source."""
+    wordings, writer = (
+        tomllib.loads(HELD_OUT.read_text(encoding="utf-8")),
+        Writer(shapes, model.config.prompts),
+    )
+    rows: dict[str, list[tuple[LabelledShape, float]]] = defaultdict(list)
+    with progress("Objects", len(shapes)) as advance:
+        for number, shape in enumerate(shapes):
+            rng, opened = np.random.default_rng(number), model.open(shape.cloud)
+            large = [name for i, name in enumerate(shape.names) if (shape.part == i).sum() >= LEAST_POINTS]
+            scores = [
+                *_found(opened, shape, large),
+                *_talked(opened, shape),
+                *_reworded(opened, shape, wordings["parts"].get(shape.category, {})),
+                *_absent(opened, shape, writer, wordings["absent"].get(shape.category, []), rng),
+                *_painted(model, shape, large, rng),
+            ]
+            for name, change in CHANGES.items() if changes else ():
+                changed = change(shape, rng)
+                scores += [
+                    (f"{key}, {name}", value)
+                    for key, value in _found(model.open(changed.cloud), changed, large)
+                ]
+            for measure, value in scores:
+                rows[measure].append((shape, float(value)))
+            advance(1)
+    return {measure: _summary(rows[measure]) for measure in sorted(rows, key=str.lower)}
+
+
+def _found(opened: Object, shape: LabelledShape, large: Sequence[str]) -> Iterator[Score]:
+    facts = Facts.of(shape, opened.labels, shape.part, opened.k)
+    for name, found in zip(shape.names, opened.find([f"the {name}" for name in shape.names]), strict=True):
+        if name in facts.kept:
+            yield "Jaccard", jaccard(found.slots, facts.slots[name])
+        if name in large:
+            yield "Mask mIoU", _iou(found.mask, shape.part == shape.names.index(name))
+
+
+def _talked(opened: Object, shape: LabelledShape) -> Iterator[Score]:
+    facts = Facts.of(shape, opened.labels, shape.part, opened.k)
+    yield "Objects flagged as unfamiliar", opened.unsure
+    yield "Captions that name the category", shape.category in opened.describe().lower()
+    descriptions = opened.ask_many(opened.describing(facts.slots[name]) for name in facts.kept)
+    answers = opened.ask_many(f"Where is the {name}?" for name in facts.kept)
+    for name, description, answer in zip(facts.kept, descriptions, answers, strict=True):
+        yield "Descriptions that name the part", name in description.text.lower()
+        yield "Jaccard, asked in a chat", jaccard(answer.slots, facts.slots[name])
+
+
+def _reworded(opened: Object, shape: LabelledShape, wordings: dict[str, list[str]]) -> Iterator[Score]:
+    facts = Facts.of(shape, opened.labels, shape.part, opened.k)
+    for name in (name for name in facts.kept if name in wordings):
+        taught = [name, *(way for ways in phrases.WAYS[name] for way in ways)]
+        for kind, found in zip(WORDINGS, opened.find(wordings[name]), strict=True):
+            score = jaccard(found.slots, facts.slots[name])
+            yield "Jaccard, held-out wordings", score
+            yield f"Jaccard, held-out wordings: {kind}", score
+            if not any(way in found.name.lower() for way in taught):
+                yield "Jaccard, held-out wordings that contain no taught one", score
+
+
+def _absent(
+    opened: Object, shape: LabelledShape, writer: Writer, held_out: Sequence[str], rng: Generator
+) -> Iterator[Score]:
+    usual, foreign = writer.absent_names(shape.source, shape.category, shape.names)
+    kinds = {
+        "names from other categories": [f"the {name}" for name in rng.permutation(foreign)[:6]],
+        "held-out wordings": held_out,
+        "names that others of its kind have": [f"the {name}" for name in usual],
+    }
+    for kind, asked in kinds.items():
+        for found in opened.find(asked):
+            yield f"Absent parts left empty: {kind}", not found.slots and not found.mask.any()
+
+
+def _painted(model: Model, shape: LabelledShape, large: Sequence[str], rng: Generator) -> Iterator[Score]:
+    """Paint one part of a grey object, and ask for it by its colour."""
+    paints = {
+        "red": (0.8, 0.1, 0.1),
+        "green": (0.15, 0.6, 0.2),
+        "blue": (0.15, 0.25, 0.8),
+        "yellow": (0.9, 0.85, 0.2),
+    }
+    if large:
+        colour, truth = rng.choice(list(paints)), shape.part == shape.names.index(rng.choice(large))
+        rgb = np.where(truth[:, None], paints[colour], 0.6).astype(np.float32)
+        found = model.open(Cloud(shape.cloud.xyz, rgb)).find(f"the {colour} part")
+        yield "Mask mIoU of a painted part, asked by colour", _iou(found.mask, truth)
+
+
+def _iou(mask: np.ndarray, truth: np.ndarray) -> float:
+    return (mask & truth).sum() / max((mask | truth).sum(), 1)
+
+
+def _summary(rows: Sequence[tuple[LabelledShape, float]]) -> dict[str, Any]:
+    values, sources = np.array([value for _, value in rows]), np.array([shape.source for shape, _ in rows])
+    return {
+        "mean": values.mean(),
+        "count": len(values),
+        "interval": bootstrap(values, [f"{shape.source}/{shape.id}" for shape, _ in rows]),
+        "sources": {str(source): values[sources == source].mean() for source in np.unique(sources)},
+    }
