@@ -2,12 +2,10 @@
 
 import shutil
 
-import numpy as np
 import pytest
 import torch
-from miniature import ENCODER
 from safetensors.torch import load_file
-from small_data import dialogue, write, write_part_shards
+from small_data import dialogue, write
 
 import plotllm
 from plotllm.data.packs import read_pack
@@ -26,7 +24,7 @@ SAME = [
 ]
 SAME += ["adjacency_only", "vocab_refine", "both_refine", "k8", "stage1"]
 VARIANTS = {name: name for name in SAME} | {"pointllm_grin": "pointllm"}
-PAPER = [name for name in built_in_names() if not name.startswith(("bundled", "finetune"))]
+PAPER = [name for name in built_in_names() if not name.startswith(("bundled", "finetune", "masks"))]
 
 
 @pytest.fixture(scope="module")
@@ -107,32 +105,6 @@ def test_four_bit_fine_tuning_exports_to_the_released_layout(
     folder = train("finetune_7b", data / "PartVerse-QA", tmp_path, changes, "cpu")
     assert plotllm_command("export", folder, "--out", tmp_path / "released")[0] == 0
     assert plotllm.load(tmp_path / "released").fingerprint() == plotllm.load(folder).fingerprint()
-
-
-def test_the_bundled_recipes_learn_from_part_labels(tmp_path, losses):
-    write_part_shards(tmp_path / "parts")
-    changes = [f"bundled_encoder:encoder.{key}={value}" for key, value in ENCODER.items()]
-    changes += [
-        "bundled_encoder:steps=40",
-        "bundled_encoder:patches_per_step=128",
-        "bundled_encoder:validations=1",
-    ]
-    changes += [
-        f"bundled_stage1:language_model.config.{key}" for key in ("num_hidden_layers=1", "hidden_size=32")
-    ]
-    changes += [
-        "bundled_stage1:data.generated.views=16",
-        "data.generated.views=32",
-        "epochs=3",
-        "validations=1",
-    ]
-    model = plotllm.load(train("bundled", tmp_path, tmp_path / "runs", changes, "cpu"))
-    for name in ("bundled_encoder", "bundled_stage1", "bundled"):
-        curve = losses(tmp_path / "runs" / name)
-        assert np.mean(curve[-2:]) < np.mean(curve[:2])
-    assert model.config.model_dump(exclude={"encoder"}) == plotllm.load().config.model_dump(
-        exclude={"encoder"}
-    )
 
 
 @pytest.mark.parametrize(

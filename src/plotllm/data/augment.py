@@ -122,7 +122,7 @@ def _resample(shape: LabelledShape, rng: Generator) -> LabelledShape:
     """Vary the density and evenness, which would otherwise give a shape's source away."""
     size, choice = len(shape.part), rng.random()
     if size < POINTS / 2:
-        return _densify(shape, rng) if choice < 0.6 else shape
+        return _densify(shape, rng) if choice < 0.6 or size < 0.8 * FEWEST_POINTS else shape
     if choice < 0.2:
         count = round(np.exp(rng.uniform(np.log(FEWEST_POINTS), np.log(size))))
         return _take(shape, rng.permutation(size)[:count])

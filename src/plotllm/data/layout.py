@@ -49,10 +49,11 @@ class PartLayout:
             return np.ones(len(self.parts), bool) if mask is None else mask
         if mask is not None:
             return self.surface.narrowed(self.pieces(mask), wanted)
-        if wanted.colour is not None or wanted.half:
+        # Most parts reach to both sides, so "the left part" is no one of them.
+        if wanted.colour is not None or wanted.half or wanted.place in ("left", "right"):
             return self.surface.narrowed(np.zeros_like(self.parts), wanted, whole=True)
         large = np.bincount(self.parts + 1)[self.parts + 1] >= LEAST_SHARE * len(self.parts)
-        return self.surface.narrowed(np.where(large, self.parts, -1), wanted, whole=True)
+        return self.surface.placed(np.where(large, self.parts, -1), wanted, alone=True)
 
     def _drawer_borders(self, rows: np.ndarray) -> np.ndarray:
         """Return heights just under each drawer's floor or, if there are none, midway between handles."""

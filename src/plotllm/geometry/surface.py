@@ -71,9 +71,7 @@ class Surface:
         if wanted.colour is not None:
             mask = self._coloured(pieces, wanted.colour, whole)
             pieces = self.pieces(mask) if whole else np.where(mask, pieces, -1)
-        if wanted.place is None or pieces.max() < 0:
-            return pieces >= 0
-        return self._placed(pieces, wanted.place, wanted.half)
+        return self.placed(pieces, wanted)
 
     def _coloured(self, pieces: np.ndarray, colour: str, whole: bool) -> np.ndarray:
         mask = pieces >= 0
@@ -91,8 +89,11 @@ class Surface:
                 return solid & mask
         return np.zeros_like(mask)
 
-    def _placed(self, pieces: np.ndarray, place: str, half: bool) -> np.ndarray:
-        mask = pieces >= 0
+    def placed(self, pieces: np.ndarray, wanted: Qualifiers, alone: bool = False) -> np.ndarray:
+        """Return the pieces in the wanted place, or with `alone` only the one that is most so."""
+        mask, place = pieces >= 0, wanted.place
+        if place is None or not mask.any():
+            return mask
         numbers, members, sizes = np.unique(pieces[mask], return_inverse=True, return_counts=True)
         if place in ("largest", "smallest"):
             return pieces == numbers[sizes.argmax() if place == "largest" else sizes.argmin()]
@@ -105,11 +106,11 @@ class Surface:
         low, high = np.quantile(along[mask], [0.01, 0.99])
         # One centred piece is never "the left one": it is two that touch, such as a pair of doors.
         centred = len(numbers) == 1 and place in ("left", "right") and abs(low + high) < 0.25 * (high - low)
-        if half or centred:
+        if wanted.half or centred or (mask.all() and len(numbers) == 1):
             return mask & (along > (low + high) / 2)
         # "The left legs" are all on that side, but "the top drawer" is only the highest.
         reach = np.ptp(levels) * (0.2 if place in ("top", "bottom") else 0.3)
-        return np.isin(pieces, numbers[levels >= levels.max() - max(reach, LEVEL)])
+        return np.isin(pieces, numbers[levels >= levels.max() - max(reach, LEVEL) * (not alone)])
 
     def _direction(self, place: str) -> np.ndarray:
         if place in ("top", "bottom"):

@@ -47,9 +47,7 @@ class Segmentation:
                 else torch.from_numpy(encoding.features[None]).to(device)
             )
             chunks = zip(*(each.split(CHUNK, dim=1) for each in probes.turned(turn)), strict=True)
-            chances = torch.cat([segmenter(features, ProbeBatch(*chunk))[0] for chunk in chunks]).softmax(
-                dim=1
-            )
+            named = torch.cat([segmenter(features, ProbeBatch(*chunk))[0] for chunk in chunks])
             directions = segmenter.directions(features)[0] @ turn[:2, :2]
             directions[1] *= turn.det()
             views.append(

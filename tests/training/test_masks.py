@@ -1,0 +1,154 @@
+"""Training the mask head: with a new model, on a frozen released one, and on a user's meshes."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from miniature import ENCODER, language_model
+from small_data import write_part_shards
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+import plotllm
+from plotllm.data.generated.phrases import WAYS
+from plotllm.data.labelled import read_part_shards
+from plotllm.training.run import train
+
+SMALL_ENCODER = [f"encoder.{key}={value}" for key, value in ENCODER.items()]
+SMALL_ENCODER += ["patches_per_step=256", "validations=1", "built=1", "precision=float32"]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_part_shards(tmp_path_factory.mktemp("data") / "parts").parent
+
+
+@pytest.fixture(scope="module")
+def instruct(tmp_path_factory):
+    """A language model in the layout of SmolLM2."""
+    folder, pieces = tmp_path_factory.mktemp("instruct"), Tokenizer(models.BPE())
+    pieces.pre_tokenizer, pieces.decoder = (
+        pre_tokenizers.ByteLevel(add_prefix_space=False),
+        decoders.ByteLevel(),
+    )
+    options = {"special_tokens": ["<|im_start|>", "<|im_end|>"], "show_progress": False}
+    trainer = trainers.BpeTrainer(
+        vocab_size=1500, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), **options
+    )
+    pieces.train_from_iterator([str(dict(WAYS)), str(dict(WAYS)).upper()], trainer)
+    pieces.save(str(folder / "tokenizer.json"))
+    torch.manual_seed(0)
+    language_model("qwen2", pieces.get_vocab_size()).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def trained(data, instruct):
+    changes = [f"bundled_encoder:{each}" for each in (*SMALL_ENCODER, "steps=24")]
+    changes += [
+        f"language_model.source={instruct}",
+        "language_model.layers=1",
+        "language_model.vocabulary=900",
+    ]
+    changes += [
+        "data.generated.views=12",
+        "data.generated.built=1",
+        "epochs=2",
+        "batch=48",
+        "precision=float32",
+    ]
+    return train("bundled", data, data / "runs", changes, "cpu")
+
+
+def test_the_bundled_recipes_learn_from_part_labels(trained, data, losses):
+    for name in ("bundled_encoder", "bundled"):
+        curve = losses(data / "runs" / name)
+        assert np.mean(curve[-3:]) < np.mean(curve[:3])
+    model, shipped = plotllm.load(trained), plotllm.load()
+    learnt = {"encoder": True, "masks": {"names", "categories"}}
+    assert model.config.model_dump(exclude=learnt) == shipped.config.model_dump(exclude=learnt)
+    assert model.network.llm.config.num_hidden_layers == 1 and model.network.llm.config.vocab_size < 1200
+
+
+def test_a_trimmed_vocabulary_spells_any_text(trained):
+    tokenizer, text = plotllm.load(trained).network.text.tokenizer, "ZEBRA crossing, naïve 椅子 #42"
+    assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+def test_workers_change_nothing_but_speed(data, tmp_path, losses):
+    for workers in (0, 2):
+        train(
+            "bundled_encoder",
+            data,
+            tmp_path / str(workers),
+            [*SMALL_ENCODER, "steps=9", f"workers={workers}"],
+            "cpu",
+        )
+    assert losses(tmp_path / "0/bundled_encoder") == losses(tmp_path / "2/bundled_encoder")
+
+
+def test_a_runs_record_serves_as_its_recipe(trained, data, plotllm_command):
+    status, _, err = plotllm_command("train", "bundled", "--data", data, "--out", data / "runs")
+    assert status == 2 and "run.json as the recipe" in err
+    assert train(str(data / "runs/bundled/run.json"), data, data / "runs", device="cpu") == trained
+
+
+def test_a_run_that_predates_a_nested_setting_goes_on(data, tmp_path):
+    changes = [*SMALL_ENCODER, "steps=2", "optimiser.clip=1.0"]
+    folder = train("bundled_encoder", data, tmp_path, changes, "cpu")
+    record = json.loads((folder.parent / "run.json").read_text())
+    del record["optimiser"]["clip"]
+    (folder.parent / "run.json").write_text(json.dumps(record))
+    assert train("bundled_encoder", data, tmp_path, changes, "cpu") == folder
+
+
+def test_a_head_on_a_frozen_checkpoint_leaves_its_answers_alone(checkpoint, data, tmp_path):
+    changes = [f"start={checkpoint('full')}", "data.generated.views=3", "epochs=2", "batch=12", "workers=1"]
+    folder = train("masks", data / "parts", tmp_path, [*changes, "validations=1"], "cpu")
+    before, after = (plotllm.load(each, "cpu", "float32") for each in (checkpoint("full"), folder))
+    old, new = before.network.state_dict(), after.network.state_dict()
+    assert all(torch.equal(value, new[name]) for name, value in old.items())
+    assert all(name.startswith("masks.") for name in new.keys() - old.keys())
+
+    cloud = read_part_shards(data / "parts", "val")[0].cloud
+    plain, finer = before.open(cloud), after.open(cloud)
+    assert finer.find("the leg").slots == plain.find("the leg").slots and not finer.unsure
+    name = finer.segmentation.names[0]
+    (fine,) = finer.refined([finer.select(range(16), name)])
+    assert fine.mask.any() and len(np.unique(fine.scores)) > 512
+
+
+def test_the_head_stays_under_a_million_parameters_at_the_released_size():
+    from plotllm.model.masks import MaskHead
+
+    head = MaskHead(384, 4096, plotllm.load().config.masks)
+    assert sum(each.numel() for each in head.parameters()) < 1e6
+
+
+def test_meshes_teach_new_names_and_keep_the_known_ones(trained, tmp_path):
+    from plotllm.examples import mug
+
+    scene = mug()
+    scene.graph.update("gizmo", geometry="handle")
+    scene.graph.transforms.remove_node("handle")
+    (tmp_path / "meshes/Beaker").mkdir(parents=True)
+    scene.export(tmp_path / "meshes/Beaker/one.glb")
+    changes = [
+        f"start={trained}",
+        "data.generated.views=4",
+        "epochs=1",
+        "optimiser.rate=1e-9",
+        "validations=1",
+    ]
+    old = plotllm.load(trained).network.masks
+    new = plotllm.load(train("finetune_masks", tmp_path / "meshes", tmp_path, changes, "cpu")).network.masks
+    assert new.segmenter.config.names == (*old.segmenter.config.names, "gizmo")
+    assert new.segmenter.config.categories[-1] == "beaker"
+    torch.testing.assert_close(new.segmenter.names.weight[:-1], old.segmenter.names.weight)
+    torch.testing.assert_close(new.segmenter.categories.weight[-1], old.segmenter.categories.weight[-1])
+    torch.testing.assert_close(new.reader[2].weight[-20:], old.reader[2].weight[-20:])
+
+
+def test_a_head_needs_part_labels(plotllm_command, finetune, tmp_path):
+    status, _, err = plotllm_command(*finetune(tmp_path, "only_masks=true"))
+    assert status == 2 and "open_wordings" in err
