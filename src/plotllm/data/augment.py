@@ -17,7 +17,7 @@ from plotllm.geometry.patches import POINTS
 from plotllm.geometry.search import PointIndex
 
 FEWEST_POINTS = 1000
-BUILT_WEIGHT = 4  # of a built category, however many shapes it has; about that of eight real shapes
+BUILT_WEIGHT = 2  # of a built category, however many shapes it has; about that of three real shapes
 # Objects come with and without these, so leaving them out teaches the model to look before it answers.
 OPTIONAL = {"armrest", "handle", "knob", "lid", "cap", "shelf", "stretcher", "engine", "button", "pillow"}
 

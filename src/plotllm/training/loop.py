@@ -29,6 +29,15 @@ class LoopSettings(Settings):
     validations: PositiveInt = 5  # spread evenly over the run
     checkpoint_minutes: NonNegativeFloat = 10
     workers: NonNegativeInt | None = None  # processes that make batches; by default, the spare cores of a GPU
+    # Ends the run early: between these two steps the rate is taken down to zero. It can be set on resuming.
+    cooldown: tuple[NonNegativeInt, PositiveInt] | None = None
+
+    def last_step(self, planned: int) -> int:
+        return planned if self.cooldown is None else min(planned, self.cooldown[1])
+
+    def rate_at(self, step: int, planned: int) -> float:
+        start, end = self.cooldown or (planned, planned)
+        return self.optimiser.rate_at(step, planned) * ((end - step) / (end - start) if step > start else 1)
 
 
 class Task(Protocol):
@@ -45,12 +54,12 @@ def fit(task: Task, settings: LoopSettings, folder: Path, ranks: Ranks) -> dict[
     """Train, going on from `folder`'s checkpoint if it has one. Return the last validation scores."""
     optimisers = settings.optimiser.build(task.module)
     checkpoints = Checkpoints(folder / "checkpoints", task.module, optimisers, ranks)
-    first = checkpoints.restore()
-    validate_at = {task.steps * i // settings.validations for i in range(1, settings.validations)}
+    first, last = checkpoints.restore(), settings.last_step(task.steps)
+    validate_at = {last * i // settings.validations for i in range(1, settings.validations)}
     saved = time.monotonic()
-    with closing(Report(folder, first, task.steps, ranks.leads)) as report:
-        for step in range(first, task.steps):
-            rate = settings.optimiser.rate_at(step, task.steps)
+    with closing(Report(folder, first, last, ranks.leads)) as report:
+        for step in range(first, last):
+            rate = settings.rate_at(step, task.steps)
             report.step(step + 1, take_step(task, step, settings, optimisers, rate, ranks), rate)
             if step + 1 in validate_at:
                 report.scores(step + 1, task.validate())
@@ -59,7 +68,7 @@ def fit(task: Task, settings: LoopSettings, folder: Path, ranks: Ranks) -> dict[
                 checkpoints.save(step + 1)
                 saved = time.monotonic()
         scores = task.validate()
-        report.scores(task.steps, scores)
+        report.scores(last, scores)
     return scores
 
 

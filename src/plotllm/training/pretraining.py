@@ -88,7 +88,7 @@ class Pretraining:
             modules += [self.segmenter, self.colour_head, self.contents_head]
         self.module: nn.Module = nn.ModuleList(modules).to(device)
         self._kept: dict[int, Batch] = {}
-        count = -(-self.steps // recipe.echoes)
+        count = -(-recipe.last_step(self.steps) // recipe.echoes)
         self._batches = Ahead(self._batch, count, worker_count(recipe.workers, device))
 
     def losses(self, step: int) -> Iterator[Tensor]:

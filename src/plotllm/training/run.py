@@ -89,6 +89,8 @@ def _checked_folder(folder: Path, identity: dict[str, Any]) -> dict[str, Any]:
     if not any((folder / name).exists() for name in ("model", "checkpoints/checkpoint.json")):
         return identity
     stored = read_json(folder / RUN_FILE)
+    if not (folder / "model").exists():
+        stored["cooldown"] = identity["cooldown"]
     # Parsing gives a setting that is newer than the run its default.
     before = stored | parse_recipe(recorded_recipe(stored), folder / RUN_FILE).model_dump(
         mode="json", exclude=FREE_TO_CHANGE

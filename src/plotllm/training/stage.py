@@ -45,7 +45,7 @@ class Stage:
         if workers := worker_count(recipe.workers, ranks.device):
             with autocast(recipe, ranks.device):
                 corpus.prepare(workers)
-        self._passes = Ahead(self._plan, self.steps, workers)
+        self._passes = Ahead(self._plan, recipe.last_step(self.steps), workers)
 
     def losses(self, step: int) -> Iterator[Tensor]:
         passes = self._passes.take(step)
