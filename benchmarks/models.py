@@ -2,13 +2,16 @@
 
 import numpy as np
 import torch
+from accelerate import init_empty_weights
 from tokenizers import Tokenizer as Pieces
 from tokenizers import models, pre_tokenizers
 
+from plotllm.devices import pick_device
 from plotllm.geometry.cloud import Cloud
 from plotllm.geometry.partition import partition
 from plotllm.geometry.patches import make_patches
 from plotllm.model.backbone import language_config, new_language_model
+from plotllm.model.checkpoints.memory import pick_dtype
 from plotllm.model.config import ModelConfig
 from plotllm.model.encoding import Encoding
 from plotllm.model.network import Network
@@ -20,7 +23,16 @@ VOCABULARY = 32000
 SIZES = {"tiny": (64, 172, 2, 4), "small": (768, 2048, 12, 12), "7b": (4096, 11008, 32, 32)}
 
 
-def released_network(size: str = "small", **changes: object) -> Network:
+def answering_network(size: str) -> Network:
+    """Return `released_network` on the best device, in the precision that loading would choose."""
+    device = pick_device()
+    with init_empty_weights(include_buffers=False):
+        dtype = pick_dtype(released_network(size), device, None, size)
+    with device:
+        return released_network(size, dtype).to(device)
+
+
+def released_network(size: str = "small", dtype: torch.dtype = torch.float32, **changes: object) -> Network:
     """Return the paper's configuration. Each word or mark is one token, and `w7` is a word."""
     torch.manual_seed(0)
     config = ModelConfig.parse(changes, "benchmark")
@@ -31,7 +43,7 @@ def released_network(size: str = "small", **changes: object) -> Network:
     added = {token: VOCABULARY + i for i, token in enumerate(needed_tokens(config))}
     keys = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
     values = {"model_type": "llama", "vocab_size": VOCABULARY + len(added), "max_position_embeddings": 2048}
-    llm = new_language_model(language_config(values | dict(zip(keys, SIZES[size], strict=True))))
+    llm = new_language_model(language_config(values | dict(zip(keys, SIZES[size], strict=True))), dtype)
     tokenizer = Tokenizer(JsonPieces(pieces.to_str().encode()), added)
     return Network(config, llm, tokenizer).requires_grad_(False)
 

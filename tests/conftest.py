@@ -21,6 +21,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps quantised weights out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PLOTLLM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of reference outputs and third-party data, which is not part of the repository."""

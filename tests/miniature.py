@@ -1,6 +1,7 @@
 """Small real models and objects that need no outside data."""
 
 import numpy as np
+import pytest
 import torch
 from tokenizers import Tokenizer as Pieces
 from tokenizers import decoders, models, pre_tokenizers
@@ -12,6 +13,10 @@ from plotllm.model.network import Network
 from plotllm.model.text import needed_tokens
 from plotllm.model.tokenizer import JsonPieces, Tokenizer
 
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
 ENCODER = {
     "points": 1024,
     "patches": 64,

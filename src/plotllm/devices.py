@@ -18,6 +18,14 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     return torch.device(str(name).lower())
 
 
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """An AVX2 CPU only emulates bfloat16 products, several times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    wide = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return wide and torch.cpu._is_avx512_bf16_supported()
+
+
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         held_for_reuse = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

@@ -28,12 +28,13 @@ def ask(
     seed: o.Seed = 0,
     device: o.Device = None,
     dtype: o.Dtype = None,
+    quantize: o.Quantize = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Ask one question about a 3D file."""
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, group_patches, up, json, out or [], separate)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate)
     answer = job.open(file).ask(question, max_new_tokens, temperature, seed)
     job.show(answer, answer.text)
 
@@ -49,6 +50,7 @@ def find(
     separate: o.Separate = False,
     device: o.Device = None,
     dtype: o.Dtype = None,
+    quantize: o.Quantize = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Select the part that each phrase describes.
@@ -58,7 +60,7 @@ def find(
     from plotllm.cli.batch import is_batch, run_batch
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, group_patches, up, json, out or [], separate)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate)
     paths, phrases = _split_arguments(arguments)
 
     def answer(opened: "Object") -> "Selection | Selections":
@@ -83,6 +85,7 @@ def describe(
     seed: o.Seed = 0,
     device: o.Device = None,
     dtype: o.Dtype = None,
+    quantize: o.Quantize = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Describe an object, or some of its regions.
@@ -92,7 +95,7 @@ def describe(
     from plotllm.cli.batch import is_batch, run_batch
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, group_patches, up, json, out or [], separate)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate)
     slots = None if parts is None else _parse_slots(parts)
 
     def answer(opened: "Object") -> "Answer":
@@ -116,6 +119,7 @@ def chat(
     seed: o.Seed = 0,
     device: o.Device = None,
     dtype: o.Dtype = None,
+    quantize: o.Quantize = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Talk about a 3D file, one question a line.
@@ -125,7 +129,7 @@ def chat(
     from plotllm.cli.job import Job
     from plotllm.progress import note
 
-    job = Job(model, device, dtype, group_patches, up, json, out or [], separate)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate)
     conversation = job.open(file).chat()
     for question in _questions():
         if question == "/new":
@@ -152,12 +156,13 @@ def regions(
     separate: o.Separate = False,
     device: o.Device = None,
     dtype: o.Dtype = None,
+    quantize: o.Quantize = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Show or export the regions that <part_0>, <part_1>, ... stand for."""
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, group_patches, up, json, out or [], separate)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate)
     opened = job.open(file)
     table = opened.to_dict()
     lines = [

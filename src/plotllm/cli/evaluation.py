@@ -49,6 +49,7 @@ def evaluate(
     judge_retries: JudgeRetries = 10,
     device: o.Device = None,
     dtype: o.Dtype = None,
+    quantize: o.Quantize = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Evaluate a model on a dataset, beside the paper's numbers. Run it again to resume."""
@@ -68,7 +69,7 @@ def evaluate(
     )
     find_question_sets(data)  # a wrong folder should not have to wait for a 7B model
     ranks = Ranks.join(device)
-    loaded = plotllm.load(model, ranks.device, dtype, group_patches=group_patches)
+    loaded = plotllm.load(model, ranks.device, dtype, quantize, group_patches=group_patches)
     if entry := run.evaluate(loaded, data, out, options, scoring, ranks):
         print_tables([entry, Entry.from_paper()])
         note(f"result files and report.html are in {entry.folder}")

@@ -23,6 +23,7 @@ class Job:
     model_name: str | None
     device: str | None
     dtype: str | None
+    quantize: str | None
     group_patches: bool
     up: str | None
     as_json: bool
@@ -36,8 +37,10 @@ class Job:
 
     @cached_property
     def model(self) -> "plotllm.Model":
-        model = plotllm.load(self.model_name, self.device, self.dtype, group_patches=self.group_patches)
-        note(f"model: {model.name} ({model.device}, {model.dtype})")
+        model = plotllm.load(
+            self.model_name, self.device, self.dtype, self.quantize, group_patches=self.group_patches
+        )
+        note(f"model: {model.name} ({model.device}, {model.quantize or model.dtype})")
         return model
 
     def open(self, file: Path) -> "plotllm.Object":

@@ -9,6 +9,9 @@ File = Annotated[Path, Argument(help="A 3D file, or a released .pack.npz.", show
 ModelName = Annotated[str | None, Option("--model", help="A folder or hub id. [default: the bundled model]")]
 Device = Annotated[str | None, Option(help="cpu, cuda or mps. [default: the best present]")]
 Dtype = Annotated[str | None, Option(help="float32, bfloat16 or float16. [default: the fastest that fits]")]
+Quantize = Annotated[
+    str | None, Option(help="int8 or int4: less memory, at a cost in accuracy. [default: neither]")
+]
 GroupPatches = Annotated[bool, Option("--group-patches", help="For the paper's grouping-only checkpoint.")]
 Up = Annotated[
     str | None, Option(help="The up axis: x, y, z, -x, -y, -z. [default: y for glTF and OBJ, else z]")

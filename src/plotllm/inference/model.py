@@ -22,6 +22,7 @@ from plotllm.model.checkpoints.source import Source
 from plotllm.model.config import ModelConfig
 from plotllm.model.encoding import patches_for
 from plotllm.model.network import Network
+from plotllm.model.quantized import quantization
 from plotllm.records import digest
 
 
@@ -36,12 +37,11 @@ def load(
     """Load the bundled model, a folder or a hub id.
 
     `device` defaults to the best one present, and `dtype` to the fastest that fits in its free
-    memory. `group_patches` is for the paper's grouping-only ablation, whose config does not record it.
+    memory. `quantize` is "int8" or "int4", for the language model's linear layers.
+    `group_patches` is for the paper's grouping-only ablation, whose config does not record it.
     """
-    if quantize is not None:
-        raise SettingError(f"quantize={quantize!r} is not supported; dtype='bfloat16' halves the memory")
     chosen, source = pick_device(device), Source.find(model)
-    return Model(load_network(source, chosen, dtype, group_patches), source.name)
+    return Model(load_network(source, chosen, dtype, group_patches, quantize), source.name)
 
 
 class Model:
@@ -49,7 +49,9 @@ class Model:
         self.network, self.name = network, name
 
     def __repr__(self) -> str:
-        return f"Model({self.name!r}, device={self.device!r}, dtype={self.dtype!r})"
+        return (
+            f"Model({self.name!r}, device={self.device!r}, dtype={self.dtype!r}, quantize={self.quantize!r})"
+        )
 
     @property
     def config(self) -> ModelConfig:
@@ -62,6 +64,11 @@ class Model:
     @property
     def dtype(self) -> str:
         return str(self.network.llm.dtype).removeprefix("torch.")
+
+    @property
+    def quantize(self) -> str | None:
+        """How the linear layers are stored, if not in `dtype`."""
+        return quantization(self.network.llm)
 
     def fingerprint(self) -> str:
         """Names the settings and weights as loaded, so that stored answers are never taken for another's."""
@@ -91,6 +98,10 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model in plotllm's own format, to a new or empty folder."""
+        if self.quantize:
+            raise SettingError(
+                "a quantised model suits only this machine; load it without quantize to save it"
+            )
         save_network(self.network, Path(folder).expanduser())
 
     def _open_pack(self, path: Path) -> Object:

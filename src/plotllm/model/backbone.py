@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Container, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM, Cache, PretrainedConfig, PreTrainedModel
 
@@ -28,9 +29,9 @@ def language_config(values: Mapping[str, Any]) -> PretrainedConfig:
         ) from error
 
 
-def new_language_model(config: PretrainedConfig) -> PreTrainedModel:
+def new_language_model(config: PretrainedConfig, dtype: torch.dtype = torch.float32) -> PreTrainedModel:
     try:
-        return AutoModelForCausalLM.from_config(config, trust_remote_code=False, dtype="float32")
+        return AutoModelForCausalLM.from_config(config, trust_remote_code=False, dtype=dtype)
     except ValueError as error:
         raise ModelError(f"cannot build a causal language model of type {config.model_type!r}") from error
 
@@ -43,6 +44,12 @@ def check_backbone(llm: PreTrainedModel) -> None:
             f"a {llm.config.model_type!r} model cannot share a prefix between questions: "
             "that needs attention in every layer, and explicit positions"
         )
+
+
+def has_static_steps(llm: PreTrainedModel) -> bool:
+    """Whether a pass does the same work whatever its tensors hold, as a CUDA graph must."""
+    rotary = str(getattr(llm.config, "rope_parameters", ""))
+    return llm._can_compile_fullgraph and "dynamic" not in rotary and "longrope" not in rotary
 
 
 def hidden_states(llm: PreTrainedModel, embeddings: Tensor, layout: Layout, past: Cache | None) -> Tensor:

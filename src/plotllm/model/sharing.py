@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-PREFIX = 0
+PREFIX, PADDING = 0, -1
 
 
 class Layout(NamedTuple):
@@ -24,9 +24,12 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, prefix: int, lengths: Sequence[Sequence[int]], device: torch.device) -> "Layout":
-        """Lay out rows of a prefix and branches 1, 2, ... of the given lengths. Padding is branch -1."""
+        """Lay out rows of a prefix and branches 1, 2, ... of the given lengths, then padding."""
         width = prefix + max(sum(row) for row in lengths)
-        positions, branches = np.zeros((len(lengths), width), np.int64), np.full((len(lengths), width), -1)
+        positions, branches = (
+            np.zeros((len(lengths), width), np.int64),
+            np.full((len(lengths), width), PADDING),
+        )
         for b, row in enumerate(lengths):
             spans = [np.arange(prefix), *(prefix + np.arange(length) for length in row)]
             positions[b, : prefix + sum(row)] = np.concatenate(spans)

@@ -9,8 +9,9 @@ import torch
 from plotllm.atomic import atomic_path
 from plotllm.errors import ModelError
 from plotllm.model.checkpoints.loading import describe
+from plotllm.model.checkpoints.mapped import read_tensor_file
 from plotllm.model.checkpoints.source import Source
-from plotllm.model.checkpoints.weights import fill, read_tensor_file, read_weights, write_weights
+from plotllm.model.checkpoints.weights import fill, read_weights, write_weights
 from plotllm.model.config import EncoderConfig, ModelConfig
 from plotllm.model.encoder import PointEncoder
 from plotllm.model.encoding import Featuriser

@@ -1,6 +1,6 @@
 """From a model's files to a network on a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from functools import partial
 from typing import Any
 
@@ -12,34 +12,52 @@ from transformers import PretrainedConfig
 from plotllm.errors import ModelError
 from plotllm.model.backbone import language_config, new_language_model
 from plotllm.model.checkpoints import native, released
-from plotllm.model.checkpoints.memory import pick_dtype
+from plotllm.model.checkpoints.memory import is_large, pick_dtype
+from plotllm.model.checkpoints.quantizing import Quantizer
 from plotllm.model.checkpoints.source import Source
-from plotllm.model.checkpoints.weights import fill, read_weights
+from plotllm.model.checkpoints.weights import copied, fill, read_weights
 from plotllm.model.config import ModelConfig
 from plotllm.model.network import Network
+from plotllm.model.quantized import pick_kind
 from plotllm.model.tokenizer import Tokenizer, Vocabulary
+from plotllm.progress import note
 from plotllm.records import read_json
 
 
 def load_network(
-    source: Source, device: torch.device, dtype: str | torch.dtype | None = None, group_patches: bool = False
+    source: Source,
+    device: torch.device,
+    dtype: str | torch.dtype | None = None,
+    group_patches: bool = False,
+    quantize: str | None = None,
 ) -> Network:
+    kind = pick_kind(quantize, device)
     config, llm_config, tokenizer, stored_name = describe(source, group_patches)
     with init_empty_weights(include_buffers=False):
         llm = new_language_model(llm_config)
         network = Network(config, llm, tokenizer)
     llm.tie_weights()  # empty initialisation unties them
-    language_dtype = pick_dtype(network, device, dtype, source.name)
-
-    def place(name: str, value: Tensor) -> Tensor:
-        wanted = language_dtype if name.startswith("llm.") else torch.float32
-        return value.to(device, wanted if value.is_floating_point() else value.dtype)
-
+    language_dtype = pick_dtype(network, device, dtype, source.name, kind)
     stored = read_weights(source.weights_folder())
     _cut_spare_markers(stored, config)
+    quantizer = Quantizer(network, kind, device, source, stored) if kind else None
+    if is_large(network):
+        if quantizer and quantizer.is_new:
+            note(f"quantising {source.name}; later loads reuse the result")
+        elif not quantizer and dtype is None and device.type == "cpu":
+            note("on a CPU, --quantize int4 or int8 decodes faster in less memory, but less exactly")
+
+    def place(name: str, value: Tensor) -> Tensor:
+        if quantizer and name in quantizer.layers:
+            return quantizer.take(name, value)
+        wanted = language_dtype if name.startswith("llm.") else torch.float32
+        return copied(value, device, wanted if value.is_floating_point() else None)
+
     fill(network, stored, source.name, place, stored_name)
     if extra := [name for name in stored if ".layers." in name and not name.endswith("inv_freq")]:
         raise ModelError(f"the weights of {source.name} do not fit its config: {extra[0]} has no place in it")
+    if quantizer:
+        quantizer.finish()
     return network.to(device).requires_grad_(False)
 
 
@@ -64,8 +82,8 @@ def describe(
     return config, released.read_llama_config(values), released.read_tokenizer(folder), names
 
 
-def _cut_spare_markers(stored: dict[str, Any], config: ModelConfig) -> None:
+def _cut_spare_markers(stored: MutableMapping[str, Any], config: ModelConfig) -> None:
     """The release saves 16 markers even where K is smaller."""
     markers = stored.get("model.part_markers")
     if isinstance(markers, Tensor) and markers.shape[:1] == (16,):
-        stored["model.part_markers"] = markers[: config.k]
+        stored["model.part_markers"] = markers[: config.k].clone()  # a view would keep its file mapped

@@ -1,38 +1,18 @@
 """Reading tensors into a module. Nothing is ever left at a random value, and no code is run."""
 
-import pickle
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from plotllm.errors import ModelError
-from plotllm.model.checkpoints.compact import expanded
-from plotllm.progress import progress
+from plotllm.model.checkpoints.mapped import MappedTensors
+from plotllm.progress import bytes_progress
 from plotllm.records import read_json
-
-
-def read_tensor_file(path: Path) -> dict[str, Any]:
-    """Map the file into memory; tensors are read when first used."""
-    try:
-        if path.suffix == ".safetensors":
-            return expanded(load_file(path))
-        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except pickle.UnpicklingError as error:
-        raise ModelError(
-            f"{path} is damaged or holds more than tensors; code in a pickle is never run"
-        ) from error
-    except (OSError, RuntimeError, ValueError, EOFError, SafetensorError) as error:
-        reason = str(error).split(". ")[0]
-        raise ModelError(f"cannot read weights from {path}, which may be incomplete: {reason}") from error
-    if not isinstance(stored, dict):
-        raise ModelError(f"{path} does not hold named tensors")
-    return stored
 
 
 def write_weights(state: Mapping[str, Tensor], manifest: Path) -> None:
@@ -42,17 +22,17 @@ def write_weights(state: Mapping[str, Tensor], manifest: Path) -> None:
     shutil.copymode(manifest, path)
 
 
-def read_weights(folder: Path) -> dict[str, Any]:
+def read_weights(folder: Path) -> MappedTensors:
     """Read a folder's safetensors or pickled weights, in one file or in shards."""
     for name in ("model.safetensors", "pytorch_model.bin"):
         if (folder / name).exists():
-            return read_tensor_file(folder / name)
+            return MappedTensors([folder / name])
         if (index := folder / f"{name}.index.json").exists():
             try:
                 shards = sorted({Path(shard).name for shard in read_json(index)["weight_map"].values()})
             except (KeyError, TypeError, AttributeError) as error:
                 raise ModelError(f"{index} has no usable weight_map") from error
-            return {key: value for shard in shards for key, value in read_tensor_file(folder / shard).items()}
+            return MappedTensors([folder / shard for shard in shards])
     raise ModelError(
         f"{folder} has no weights: expected model.safetensors or pytorch_model.bin, or their shards"
     )
@@ -66,9 +46,14 @@ def distinct_state(module: nn.Module) -> dict[str, Tensor]:
     return dict(reversed(first.values()))
 
 
+def copied(stored: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A mapped tensor would be read only at the first question, change with its file, and be misaligned."""
+    return stored.to(device, dtype, copy=True)
+
+
 def fill(
     module: nn.Module,
-    stored: dict[str, Any],
+    stored: MutableMapping[str, Any],
     source: object,
     place: Callable[[str, Tensor], Tensor],
     stored_name: Callable[[str], str] = str,
@@ -77,11 +62,12 @@ def fill(
     wanted = distinct_state(module)
     _check({stored_name(name): tensor for name, tensor in wanted.items()}, stored, source)
     values: dict[int, Tensor] = {}
-    with progress("Loading weights", len(wanted), show=len(wanted) > 400) as advance:
+    sizes = {name: stored[stored_name(name)].nbytes for name in wanted}
+    with bytes_progress("Loading weights", sum(sizes.values())) as advance:
         for name, empty in wanted.items():
             value = place(name, stored.pop(stored_name(name)).reshape(empty.shape))
             values[id(empty)] = nn.Parameter(value) if isinstance(empty, nn.Parameter) else value
-            advance(1)
+            advance(sizes[name])
     everywhere = module.state_dict(keep_vars=True)
     module.load_state_dict({name: values[id(empty)] for name, empty in everywhere.items()}, assign=True)
 
