@@ -1,9 +1,11 @@
 """A conversation about one object."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from plotllm.inference.decoding import Request
+from plotllm.inference.decoding import Request, new_reader
+from plotllm.inference.reading import Reader
 from plotllm.inference.results import Answer
 from plotllm.inference.sampling import Decoding
 
@@ -16,11 +18,12 @@ class Chat:
         self.object = whole
         self.history = list(history)  # (question, answer text)
         self.last: Answer | None = None
+        self._idle: list[Reader] = []  # the cache of the dialogue so far, unless a turn has it
 
     def ask(self, question: str, max_new_tokens: int = 128, **decoding: Any) -> Answer:
         """Answer in the light of the earlier turns. Options are those of `Object.ask`."""
         request = self._request(question, Decoding(max_new_tokens, **decoding))
-        return self._record(question, self.object.respondent.answers([request])[0])
+        return self._record(question, list(self._tokens(request)))
 
     def stream(self, question: str, max_new_tokens: int = 128, **decoding: Any) -> Iterator[str]:
         """Yield the answer's text piece by piece; afterwards it is `last`.
@@ -34,9 +37,18 @@ class Chat:
             [*(text for turn in self.history for text in turn), question], decoding
         )
 
+    def _tokens(self, request: Request) -> Iterator[int]:
+        try:
+            reader = self._idle.pop()
+        except IndexError:
+            reader = new_reader(self.object.respondent.network, self.object.respondent.prefix)
+        for _, token in self.object.respondent.tokens([replace(request, reader=reader)]):
+            yield token
+        self._idle = [reader]
+
     def _pieces(self, question: str, request: Request) -> Iterator[str]:
         respondent, ids, sent = self.object.respondent, [], 0
-        for _, token in respondent.tokens([request]):
+        for token in self._tokens(request):
             ids.append(token)
             # A character's bytes can span tokens, and until the last arrives it decodes as U+FFFD.
             text = respondent.network.text.tokenizer.decode(ids).rstrip("\ufffd").rstrip()

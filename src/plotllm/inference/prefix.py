@@ -46,6 +46,11 @@ class GrowingLayer(DynamicLayer):
         self.keys, self.values = self._room[0][:, :, :end], self._room[1][:, :, :end]
         return self.keys, self.values
 
+    def keep(self, count: int) -> None:
+        """Forget all but the first `count` tokens."""
+        if self.keys is not None and self.values is not None and count < self.keys.shape[2]:
+            self.keys, self.values = self.keys[:, :, :count], self.values[:, :, :count]
+
 
 @dataclass(frozen=True, eq=False)
 class Prefix:
