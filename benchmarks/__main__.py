@@ -1,6 +1,7 @@
 """Print a benchmark's table, then one line of JSON with its speedup."""
 
 import argparse
+import inspect
 import json
 from importlib import import_module
 
@@ -8,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 NAMES = ["geometry", "files", "command", "questions", "prepare", "training", "evaluation", "server"]
+NAMES += ["decoding", "loading", "accuracy", "peaks"]
 
 
 def main() -> None:
@@ -16,8 +18,14 @@ def main() -> None:
     parser.add_argument(
         "--size", choices=["tiny", "small", "7b"], help="of the language model, where there is one"
     )
-    name, size = vars(parser.parse_args()).values()
-    rows, speedup = import_module(f"benchmarks.{name}").run(**({"size": size} if size else {}))
+    parser.add_argument("--model", help="a folder or hub id, for loading and accuracy")
+    parser.add_argument("--only", help="for loading: among default, float32, float16, bfloat16, int8, int4")
+    options = {key: value for key, value in vars(parser.parse_args()).items() if value}
+    name = options.pop("name")
+    run = import_module(f"benchmarks.{name}").run
+    if unknown := options.keys() - inspect.signature(run).parameters.keys():
+        parser.error(f"{name} does not take --{min(unknown)}")
+    rows, speedup = run(**options)
     columns = list(dict.fromkeys(key for row in rows for key in row))
     table = Table(*columns)
     for row in rows:

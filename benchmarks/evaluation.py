@@ -2,20 +2,21 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
 
-from benchmarks.models import random_encoding, random_words, released_network
+from benchmarks.answers import answers_limit, check_greedy, plain_answers
+from benchmarks.models import answering_network, random_encoding, random_words
 from benchmarks.timing import row, seconds
 from plotllm.data.annotations import Row
-from plotllm.devices import pick_device
 from plotllm.evaluation.answering import Question, answer, decoding_for
 from plotllm.evaluation.benchmarks import C2S, S2C
+from plotllm.inference.respondent import Respondent
 from plotllm.model.config import Prompts
-from plotllm.model.encoding import Encoding, PointBatch
+from plotllm.model.encoding import Encoding
 from plotllm.model.network import Network
 from plotllm.model.text import list_slots
 from plotllm.ranks import Ranks
@@ -56,36 +57,29 @@ def our_answers(network: Network, questions: Sequence[Question]) -> dict[Questio
         return answer(network, "benchmark", questions, Path(cache), Ranks(network.device))
 
 
-@torch.no_grad()
-def plain_answer(network: Network, question: Question, count: int) -> list[int]:
-    encoding, decoding = question.source[question.row.object_id], question.decoding
-    prompt = network.text.prefix(len(encoding.centers)) + network.text.dialogue(question.row.turns[:1]).ids
-    ids = torch.tensor([prompt], device=network.device)
-    sampling = {"do_sample": True, "top_k": decoding.top_k, "top_p": decoding.top_p}
-    llm: Any = network.llm
-    return llm.generate(
-        inputs_embeds=network.embed(ids, PointBatch.of([encoding], network.device)),
-        attention_mask=torch.ones_like(ids),
-        max_new_tokens=count,
-        eos_token_id=None,
-        pad_token_id=0,
-        **(sampling if decoding.temperature else {}),
-    )[0].tolist()
-
-
 def run(size: str = "small") -> tuple[list[dict[str, object]], float]:
-    network, questions = released_network(size).to(pick_device()), workload()
+    network, questions = answering_network(size), workload()
+    encodings = {each: each.source[each.row.object_id] for each in questions}
+    requests = {each: each.request(Respondent(network, encodings[each])) for each in questions}
     ours, plain = our_answers(network, questions), {}
-    plain_answer(network, questions[0], 2)  # so that both sides start warm
 
-    def baseline() -> None:
-        plain.update({each: plain_answer(network, each, len(ours[each])) for each in questions})
+    def baseline(asked: Sequence[Question]) -> None:
+        for each in asked:
+            decoding = replace(each.decoding, max_new_tokens=len(ours[each]))
+            (plain[each],) = plain_answers(network, encodings[each], [requests[each].prompt], decoding)
 
-    plain_seconds = seconds(baseline, 1, warm=False)
+    baseline(questions[:1])  # so that both sides start warm
+    plain_seconds = seconds(lambda: baseline(questions), 1, warm=False)
     our_seconds = seconds(lambda: our_answers(network, questions), warm=False)
     assert all(len(ours[each]) == len(plain[each]) for each in questions), "token counts differ"
-    assert all(ours[each] == plain[each] for each in questions if each.benchmark is C2S), (
-        "greedy answers differ"
+    for each in (each for each in questions if each.benchmark is C2S):
+        check_greedy(network, encodings[each], requests[each].prompt, ours[each], plain[each])
+    objects = [list(group) for _, group in groupby(questions, encodings.get)]
+    limit = sum(
+        answers_limit(
+            network, [requests[each] for each in group], [len(ours[each]) for each in group], new=True
+        )
+        for group in objects
     )
     label = f"{len(questions)} answers about {len(PARTS)} objects, {sum(map(len, ours.values()))} new tokens"
-    return [row(label, plain_seconds, our_seconds)], plain_seconds / our_seconds
+    return [row(label, plain_seconds, our_seconds) | {"limit ms": limit * 1e3}], plain_seconds / our_seconds
