@@ -1,5 +1,6 @@
 """Talk about the parts of a 3D object."""
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
     from plotllm.inference.model import Model, load
     from plotllm.inference.object import Object
     from plotllm.inference.results import Answer, Selection, Selections
+
+# transformers imports torchao, which then warns about optional GPU kernels and its own use of torch.
+logging.getLogger("torchao").addFilter(lambda record: not record.getMessage().startswith("Failed to load"))
+logging.getLogger("torch.utils._pytree").addFilter(lambda record: "Enum subclass" not in record.getMessage())
 
 # Imported on first use, so that `plotllm --help` and the geometry need no torch.
 _HOMES = {
