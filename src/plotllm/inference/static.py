@@ -23,7 +23,8 @@ from plotllm.model.checkpoints.memory import is_large
 from plotllm.model.network import Network
 from plotllm.model.sharing import PADDING
 
-# A step is padded to one of these many tokens. A longer one keeps a GPU busy without a graph.
+# A step is padded to one of these many tokens. A longer one keeps a GPU busy without a graph, and is
+# padded too, because cuDNN plans its attention anew for every shape.
 WIDTHS = (1, 8, 16, 32, 64, 128, 256)
 SHORTEST_SPAN = 256
 
@@ -82,7 +83,8 @@ class Workspace:
 
     def step(self, reader: StaticReader, tokens: np.ndarray, rows: Sequence[int]) -> Tensor:
         start, count = len(reader), tokens.shape[1] - len(reader)
-        width = next((each for each in WIDTHS if each >= max(count, len(rows))), max(count, len(rows)))
+        least = max(count, len(rows))
+        width = next((each for each in WIDTHS if each >= least), _span(least))
         span = _span(start + width)
         if self._tenant() is not reader or span > self._cache.shape[3]:
             self._move_in(reader, span)
