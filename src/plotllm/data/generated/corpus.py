@@ -37,6 +37,7 @@ class GeneratedData(Settings):
     captions_only: bool = False
     built: NonNegativeInt = 0  # shapes of each kind that are built from boxes and rods
     open_wordings: bool = False  # synonyms, sentences, colours and places; for a pretrained language model
+    descriptions: bool = False  # with those, also whole phrases that were written for each category
 
     def with_built(self, shapes: Sequence[LabelledShape], seed: int) -> list[LabelledShape]:
         return [*shapes, *built_shapes(self.built, seed)]
@@ -56,7 +57,10 @@ class GeneratedCorpus:
         self.network, self.data, self.questions, self.seed = network, data, questions, seed
         self.sequences, self.dialogues = data.views, data.views * questions
         self._augmenter = Augmenter(shapes)
-        self._writer = (OpenWriter if data.open_wordings else Writer)(shapes, network.config.prompts)
+        prompts = network.config.prompts
+        self._writer = (
+            OpenWriter(shapes, prompts, data.descriptions) if data.open_wordings else Writer(shapes, prompts)
+        )
         self._naming = network.masks is not None and network.masks.segmenter.names.weight.requires_grad
         self._views: dict[int, tuple[Sketch, Encoding, Facts]] = {}
 

@@ -1,5 +1,6 @@
 """Dialogues in free wording, with colours, places and doubt, for a pretrained language model."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -11,6 +12,7 @@ from plotllm.data.generated import phrases
 from plotllm.data.generated import wordings as words
 from plotllm.data.generated.dialogues import OTHER, Facts, Turn, Writer
 from plotllm.data.generated.phrases import NOUN, Speaker, Way
+from plotllm.data.labelled import LabelledShape
 from plotllm.data.layout import PartLayout
 from plotllm.geometry.colours import COLOURS
 from plotllm.geometry.surface import PLACES, Qualifiers
@@ -19,6 +21,7 @@ from plotllm.model.text import ABSENT, UNSURE
 from plotllm.model.tokenizer import part_token
 
 PLAIN = Qualifiers()
+_FILLERS = re.compile(r"\b(?:part|bit|piece|thing|section)(?=s?\b)")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class Request:
 
 class OpenWriter(Writer):
     questions = phrases.QUESTIONS
+
+    def __init__(self, shapes: Sequence[LabelledShape], prompts: Prompts, descriptions: bool = False) -> None:
+        super().__init__(shapes, prompts)
+        self._descriptions = words.read_tables("descriptions.toml") if descriptions else {}
 
     def conversations(
         self, facts: Facts, layout: PartLayout, unsure: bool, turns: int, rng: Random
@@ -122,6 +129,8 @@ class OpenWriter(Writer):
         return question, f"The {name} is {COLOURS[counts.argmax()]}."
 
     def _request(self, facts: Facts, layout: PartLayout, rng: Random) -> Request:
+        if self._descriptions and rng.random() < 0.4 and (request := self._described(facts, rng)):
+            return request
         choice, present = rng.random(), list(facts.slots) or list(facts.names)
         if choice < 0.1:
             return self._any_part(facts, layout, rng)
@@ -149,6 +158,25 @@ class OpenWriter(Writer):
         else:
             found = _found(layout, meant, wanted)
         return Request(text, is_sentence, Meaning(names, False, wanted), found)
+
+    def _described(self, facts: Facts, rng: Random) -> Request | None:
+        """Ask in a whole phrase that was written for this category, or for something that it never has."""
+        if rng.random() < 0.25:
+            way = Way(NOUN, rng.choice(phrases.items(self._descriptions["absent"])))
+            text = Speaker(facts.category, facts.names, rng).say(way, PLAIN)[0]
+            return Request(text, False, Meaning((), False, PLAIN), {})
+        written = self._descriptions["parts"].get(facts.category, {})
+        names = [name for name in written if name in facts.slots or rng.random() < 0.15]
+        if not names:
+            return None
+        text = rng.choice(phrases.items(written[rng.choice(names)]))
+        meant = tuple(name for name in written if text in phrases.items(written[name]))
+        # Swapping the word for "part" keeps the model from learning the phrase by heart.
+        text = _FILLERS.sub(lambda _: rng.choice(["part", "bit", "piece", "thing", "section"]), text)
+        if text.startswith(("what ", "where ")) and rng.random() < 0.5:
+            text = f"the {rng.choice(['part', 'bit', 'piece', 'thing', 'place'])} {text.replace('what', 'that', 1)}"
+        found = {name: facts.slots[name] for name in sorted(meant) if name in facts.slots}
+        return Request(text, text[-1] in "?.", Meaning(meant, False, PLAIN), found)
 
     def _any_part(self, facts: Facts, layout: PartLayout, rng: Random) -> Request:
         speaker = Speaker(facts.category, (), rng)

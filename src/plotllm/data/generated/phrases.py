@@ -12,17 +12,17 @@ from plotllm.geometry.surface import Qualifiers
 NOUN, DOES, YOU = range(3)
 
 
-def _items(text: str, separator: str = "|") -> list[str]:
+def items(text: str, separator: str = "|") -> list[str]:
     return [item.strip() for item in text.split(separator) if item]
 
 
 _SENTENCES = words.read_tables("sentences.toml")
-FORMS = {key: _items(text) for key, text in _SENTENCES["phrases"].items()}
-PLACE_WORDS = {place: [_items(text) for text in texts] for place, texts in _SENTENCES["places"].items()}
-COLOUR_WORDS = {colour: _items(text) for colour, text in _SENTENCES["colours"].items()}
+FORMS = {key: items(text) for key, text in _SENTENCES["phrases"].items()}
+PLACE_WORDS = {place: [items(text) for text in texts] for place, texts in _SENTENCES["places"].items()}
+COLOUR_WORDS = {colour: items(text) for colour, text in _SENTENCES["colours"].items()}
 QUESTIONS = {
     kind: [each for each in words.QUESTIONS.get(kind, []) if "colo" not in each]
-    + _items(_SENTENCES["questions"].get(kind, ""))
+    + items(_SENTENCES["questions"].get(kind, ""))
     for kind in words.QUESTIONS | _SENTENCES["questions"]
 }
 
@@ -30,7 +30,7 @@ _PARTS = words.read_tables("part_phrases.toml")
 WAYS: dict[str, list[list[str]]] = defaultdict(lambda: [[], [], []])
 _LISTED: dict[tuple[int, str], list[tuple[str, list[str]]]] = defaultdict(list)
 for _name in sorted({*_PARTS, *words.SYNONYMS}):
-    WAYS[_name] = [_items(text, ",") for text in _PARTS.get(_name, [""] * 3)]
+    WAYS[_name] = [items(text, ",") for text in _PARTS.get(_name, [""] * 3)]
     WAYS[_name][NOUN] += words.SYNONYMS.get(_name, [])
     WAYS[_name][DOES] += [words.PURPOSES[_name]] if _name in words.PURPOSES else []
     for _kind, _ways in enumerate(WAYS[_name]):
