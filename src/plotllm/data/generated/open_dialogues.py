@@ -21,7 +21,8 @@ from plotllm.model.text import ABSENT, UNSURE
 from plotllm.model.tokenizer import part_token
 
 PLAIN = Qualifiers()
-_FILLERS = re.compile(r"\b(?:part|bit|piece|thing|section)(?=s?\b)")
+FILLERS = ("part", "bit", "piece", "thing", "section")
+_FILLER = re.compile(rf"\b(?:{'|'.join(FILLERS)})(?=s?\b)")
 
 
 @dataclass(frozen=True)
@@ -171,10 +172,10 @@ class OpenWriter(Writer):
             return None
         text = rng.choice(phrases.items(written[rng.choice(names)]))
         meant = tuple(name for name in written if text in phrases.items(written[name]))
-        # Swapping the word for "part" keeps the model from learning the phrase by heart.
-        text = _FILLERS.sub(lambda _: rng.choice(["part", "bit", "piece", "thing", "section"]), text)
+        # Varying it keeps the model from learning the phrase by heart.
+        text = _FILLER.sub(lambda _: rng.choice(FILLERS), text)
         if text.startswith(("what ", "where ")) and rng.random() < 0.5:
-            text = f"the {rng.choice(['part', 'bit', 'piece', 'thing', 'place'])} {text.replace('what', 'that', 1)}"
+            text = f"the {rng.choice(FILLERS)} {text.replace('what', 'that', 1)}"
         found = {name: facts.slots[name] for name in sorted(meant) if name in facts.slots}
         return Request(text, text[-1] in "?.", Meaning(meant, False, PLAIN), found)
 

@@ -50,7 +50,7 @@ def open_texts(shapes: Sequence[LabelledShape], config: ModelConfig) -> Iterator
         phrases.QUESTIONS,
         phrases.PLACE_WORDS,
         phrases.COLOUR_WORDS,
-        phrases.WAYS,
+        dict(phrases.WAYS),
         words.PHRASES,
     )
     asked = [nouns, list(map(words.plural, nouns)), tables, config.prompts, Prompts(), config.template]
