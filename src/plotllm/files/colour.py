@@ -25,7 +25,9 @@ def full_scale(values: np.ndarray) -> int:
     """Return the value of white. The values decide, since 16-bit fields often hold 8-bit colour."""
     if values.dtype == np.uint8:
         return 255
-    top = np.max(values, where=values.dtype.kind != "f" or np.isfinite(values), initial=0)
+    top = values.max(initial=0)
+    if not np.isfinite(top):
+        top = values.max(where=np.isfinite(values), initial=0)
     return 1 if top <= UNIT_CEILING else 255 if top < 256 else 65535
 
 

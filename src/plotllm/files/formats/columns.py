@@ -72,8 +72,9 @@ def named_points(columns: Columns) -> Piece:
 
 def unnamed_points(table: np.ndarray, notices: list[str], *, intensity_first: bool = False) -> Piece:
     """Read a table (N, 3 or more) that starts with x, y, z and may go on to colour, normals or scalars."""
-    probe = table[:: max(1, len(table) // _PROBE_ROWS)].astype(np.float64)
-    probe = np.nan_to_num(probe[finite_rows(probe)], posinf=0, neginf=0)
+    probe = table[:: max(1, len(table) // _PROBE_ROWS)].astype(np.float64, order="F")  # read by columns
+    if not np.isfinite(probe).all():
+        probe = np.nan_to_num(probe[finite_rows(probe)], posinf=0, neginf=0)
     start = _colour_start(probe, notices, intensity_first) if len(probe) else None
     rgb = None if start is None else unit_colour(table[:, start : start + 3])
     return Piece(np.array(table[:, :3], dtype=np.float64, order="C"), vertex_rgb=rgb)
@@ -101,9 +102,10 @@ def _colour_start(probe: np.ndarray, notices: list[str], intensity_first: bool) 
 
 
 def _are_normals(vectors: np.ndarray, xyz: np.ndarray) -> bool:
-    vectors = vectors[vectors.any(axis=1)]
-    if not len(vectors) or np.mean(np.abs(np.linalg.norm(vectors, axis=1) - 1) < 0.02) < 0.95:
+    lengths = np.linalg.norm(vectors, axis=1)
+    if not lengths.any() or np.mean(np.abs(lengths[lengths > 0] - 1) < 0.02) < 0.95:
         return False
+    vectors = vectors[lengths > 0]
     # Pure red is a unit vector too. Normals point backwards, vary smoothly, or stand on a flat cloud.
     flat = np.ptp(xyz @ vectors[0]) <= 1e-3 * np.ptp(xyz, axis=0).max()
     return bool(vectors.min() < 0 or flat or len(np.unique(vectors, axis=0)) > 16)
@@ -116,6 +118,7 @@ def _colour_score(triple: np.ndarray) -> int:
         return 0
     # An intensity, label or alpha differs in range, or in being whole or constant.
     traits = [
-        (full_scale(each), (each % 1 == 0).all(), np.ptp(each) == 0, each.max() < 64) for each in triple.T
+        (full_scale(each), (each == each.round()).all(), np.ptp(each) == 0, each.max() < 64)
+        for each in triple.T
     ]
     return 1 + sum(len(set(trait)) == 1 for trait in zip(*traits, strict=True))
