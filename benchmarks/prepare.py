@@ -1,6 +1,7 @@
 """`prepare` with the full-size Point-BERT, against plain torch plus the authors' partition time."""
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,9 @@ from torch import Tensor
 from benchmarks.geometry import authors_partition_seconds, plain_groups
 from benchmarks.models import random_cloud
 from benchmarks.timing import row, seconds
+from plotllm.data.features import EncodedShapes, open_features
 from plotllm.data.prepare import prepare
-from plotllm.data.shapes import open_shapes
+from plotllm.data.shapes import Shapes, open_shapes
 from plotllm.geometry.cloud import normalise_as_released
 from plotllm.geometry.patches import make_patches
 from plotllm.model.config import EncoderConfig
@@ -44,19 +46,45 @@ def plain_features(encoder: PointEncoder, file: Path) -> Tensor:
     return encoder.norm(state).cpu()
 
 
+def operations(config: EncoderConfig) -> float:
+    """Return those of one object's matrix products."""
+    (a, b, c, d), tokens = config.point_widths, 1 + config.patches
+    per_patch = config.group_size * (6 * a + a * b + b * c + c * d) + b * c + d * config.width
+    per_token = 12 * config.width**2 + 2 * tokens * config.width
+    return 2 * (config.patches * per_patch + config.depth * tokens * per_token)
+
+
+def write_clouds(folder: Path, count: int) -> list[Path]:
+    def write(seed: int) -> Path:
+        cloud, file = random_cloud(seed), folder / f"{seed}_8192.npy"
+        np.save(file, np.hstack([cloud.xyz, cloud.rgb]).astype(np.float32))
+        return file
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(write, range(count)))
+
+
+def same_slots(featuriser: Featuriser, shapes: Shapes, folder: Path, count: int) -> int:
+    """Return how many of `count` stored objects have the slots that `Model.open` gives them."""
+    stored, alone, same = open_features(folder, featuriser), EncodedShapes(shapes, featuriser), 0
+    for object_id in list(shapes.ids)[:count]:
+        got, expected = stored[object_id], alone[object_id]
+        np.testing.assert_allclose(got.features, expected.features, atol=4e-3)  # stored as float16
+        same += np.array_equal(got.regions.labels, expected.regions.labels)
+    return same
+
+
 def run() -> tuple[list[dict[str, object]], float]:
     torch.manual_seed(0)
-    ranks = Ranks.join()
-    count = 16 if ranks.device.type == "cpu" else 512
+    ranks, config = Ranks.join(), EncoderConfig()
+    count, checked = (16, 8) if ranks.device.type == "cpu" else (8192, 256)
     featuriser = Featuriser(
-        PointEncoder(EncoderConfig()).eval().requires_grad_(False).to(ranks.device), 16, "released"
+        PointEncoder(config).eval().requires_grad_(False).to(ranks.device), 16, "released"
     )
     with tempfile.TemporaryDirectory() as scratch:
-        files = [Path(scratch) / f"{seed}_8192.npy" for seed in range(count)]
-        for seed, file in enumerate(files):
-            cloud = random_cloud(seed)
-            np.save(file, np.hstack([cloud.xyz, cloud.rgb]).astype(np.float32))
-        shapes, stores = open_shapes(Path(scratch)), (Path(scratch) / f"store{i}" for i in range(9))
+        folder = Path(scratch)
+        files = write_clouds(folder, count)
+        shapes = open_shapes(folder)
         patches = make_patches(shapes.read("0").cloud, first_center=0)
         difference = np.abs(
             plain_features(featuriser.encoder, files[0]).numpy() - featuriser.features([patches])[0]
@@ -65,8 +93,16 @@ def run() -> tuple[list[dict[str, object]], float]:
 
         plain = seconds(lambda: [plain_features(featuriser.encoder, file) for file in files[:8]], 1) / 8
         baseline = plain + authors_partition_seconds(patches.centers)
-        ours = seconds(lambda: prepare(shapes, featuriser, next(stores), ranks), 1) / count
+        prepare(shapes, featuriser, folder / "warm", ranks, ids=list(shapes.ids)[: count // 16])
+        ours = seconds(lambda: prepare(shapes, featuriser, folder / "store", ranks), 1, warm=False) / count
+        same = same_slots(featuriser, shapes, folder / "store", checked)
+        assert same >= 0.98 * checked  # rounding may settle a near tie the other way
+    rates = {
+        "objects/s": 1 / ours,
+        "GFLOP/s": operations(config) / ours / 1e9,
+        "same slots": f"{same} of {checked}",
+    }
     return [
-        row("one object", baseline, ours),
+        row("one object", baseline, ours) | rates,
         row("against the plain encoder alone", plain, ours),
     ], baseline / ours

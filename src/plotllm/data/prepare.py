@@ -1,26 +1,21 @@
 """Encoding many shapes ahead of time, into a feature store or a folder of packs."""
 
-import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from plotllm.data import packs, store
+from plotllm.data import store
 from plotllm.data.shapes import Shapes
-from plotllm.errors import DataError, SettingError, ShapeError
-from plotllm.files.listing import PACK_SUFFIX
+from plotllm.data.shards import Job, Visitor, written_shards
+from plotllm.errors import DataError, SettingError
 from plotllm.geometry.cloud import up_axis
-from plotllm.geometry.patches import Patches
-from plotllm.model.encoding import Featuriser, patches_for
+from plotllm.model.encoding import Featuriser
 from plotllm.progress import progress
 from plotllm.ranks import Ranks
 from plotllm.records import write_json
 
-SHARD_OBJECTS = 64  # what a kill can lose, and what is in memory at once
+SHARD_OBJECTS = 64
 
 
 @dataclass(frozen=True)
@@ -39,30 +34,35 @@ def prepare(
     ids: Collection[str] | None = None,
     up: str | None = None,
     as_packs: bool = False,
+    visitor: Visitor | None = None,
 ) -> Prepared:
-    """Encode the shapes that `folder` lacks or that have changed. A bad one is reported and left out."""
+    """Encode the shapes that `folder` lacks or that have changed. A bad one is reported and left out.
+
+    `visitor` sees the shapes that this rank adds to a store.
+    """
     if as_packs and featuriser.recipe != "released":
         raise SettingError("packs hold the released partition only")
     up = None if up is None else up_axis(up)
     signature = {**featuriser.signature, "up": up, "layout": "packs" if as_packs else "shards"}
     _claim(folder, signature, ranks)
     wanted, before = sorted(shapes.ids if ids is None else ids), store.FeatureStore(folder, signature)
-    todo = [each for each in wanted if before.stamp(each) != shapes.stamp(each)]
+    todo = [each for each in wanted if each not in before or before.stamp(each) != shapes.stamp(each)]
     run = 1 + max((int(name.split("-")[0]) for name in before.shards), default=0)
     ranks.wait()  # every rank plans from the same state
 
     size = min(SHARD_OBJECTS, max(len(todo) // ranks.size, 1))
-    mine = [
-        (start, todo[start : start + size])
+    mine = {
+        f"{run:04d}-{start:08d}": todo[start : start + size]
         for start in range(ranks.rank * size, len(todo), ranks.size * size)
-    ]
+    }
     failures: dict[str, str] = {}
-    total = sum(len(chunk) for _, chunk in mine)
-    with ThreadPoolExecutor(os.cpu_count()) as pool, progress("Encoding", total, show=ranks.leads) as advance:
-        job = _Job(shapes, featuriser, up, pool, failures)
-        for start, chunk in mine:
-            job.write(folder, f"{run:04d}-{start:08d}", chunk, as_packs)
-            advance(len(chunk))
+    with (
+        written_shards(Job(shapes, featuriser, up, folder, as_packs, visitor), mine) as shards,
+        progress("Encoding", sum(map(len, mine.values())), show=ranks.leads) as advance,
+    ):
+        for shard in shards:
+            failures |= shard.failures
+            advance(len(shard.stamps) + len(shard.failures))
     failures = {key: why for each in ranks.gather(failures) for key, why in each.items()}
     if ranks.leads and not as_packs:
         store.FeatureStore(folder, signature).remove_superseded_shards()
@@ -78,53 +78,3 @@ def _claim(folder: Path, signature: Mapping[str, Any], ranks: Ranks) -> None:
     if ranks.leads and not is_ours:
         write_json(folder / store.MANIFEST, {"format_version": store.FORMAT_VERSION, **signature})
     ranks.wait()
-
-
-@dataclass(frozen=True)
-class _Job:
-    shapes: Shapes
-    featuriser: Featuriser
-    up: str | None
-    pool: Executor  # the geometry's kernels release the GIL
-    failures: dict[str, str]
-
-    def write(self, folder: Path, name: str, ids: Sequence[str], as_packs: bool) -> None:
-        stamps = {each: self.shapes.stamp(each) for each in ids}
-        read = {
-            each: patches
-            for each, patches in zip(ids, self.pool.map(self._read, ids), strict=True)
-            if patches
-        }
-        if not read:
-            return
-        stamps, objects = {each: stamps[each] for each in read}, list(read.values())
-        features = list(self._features(objects))
-        if as_packs:
-            paths = [folder / f"{each}{PACK_SUFFIX}" for each in read]
-            encoders = [str(self.featuriser.signature["encoder"])] * len(read)
-            list(
-                self.pool.map(packs.write_pack, paths, [each.centers for each in objects], features, encoders)
-            )
-            write_json(folder / f"{name}{store.INDEX}", stamps)
-        else:
-            store.write_shard(
-                folder, name, stamps, list(self.pool.map(self.featuriser.partitioned, objects, features))
-            )
-
-    def _read(self, object_id: str) -> Patches | None:
-        config = self.featuriser.encoder.config
-        try:
-            shape = self.shapes.read(object_id)
-            patches = patches_for(config, shape.cloud, self.up or shape.up)
-            if len(patches.center_rows) < config.patches:
-                raise ShapeError(f"{shape.name}: stored features need {config.patches} distinct points")
-        except ShapeError as error:
-            self.failures[object_id] = str(error)
-            return None
-        return patches
-
-    def _features(self, objects: Sequence[Patches]) -> Iterator[np.ndarray]:
-        # A CPU gains nothing from batches, and alone an object gets exactly what `Model.open` gives it.
-        batch = 1 if self.featuriser.encoder.cls_token.is_cpu else 32
-        for start in range(0, len(objects), batch):
-            yield from self.featuriser.features(objects[start : start + batch])

@@ -54,17 +54,7 @@ class FeatureStore:
 
     def __getitem__(self, object_id: str) -> Encoding:
         shard, row, _ = self._places[object_id]
-        try:
-            record = np.load(self.path / f"{shard}.npy", mmap_mode="r")[row]
-        except (OSError, ValueError, EOFError) as error:
-            raise DataError(
-                f"shard {shard} of {self.path} is damaged; delete it and prepare again: {error}"
-            ) from error
-        adjacency = np.unpackbits(record["adjacency"], axis=1, count=len(record["stats"])).astype(np.float32)
-        regions = Regions(np.array(record["labels"], np.int64), np.array(record["stats"]), adjacency)
-        return Encoding(
-            np.array(record["features"]), np.array(record["centers"], np.float32) / CENTER_STEPS, regions
-        )
+        return read_record(self.path, shard, row)
 
     def is_released(self, object_id: str) -> bool:
         return False
@@ -78,20 +68,32 @@ class FeatureStore:
             (self.path / f"{shard}.npy").unlink()
 
 
+def read_record(folder: Path, shard: str, row: int) -> Encoding:
+    try:
+        record = np.load(folder / f"{shard}.npy", mmap_mode="r")[row]
+    except (OSError, ValueError, EOFError) as error:
+        raise DataError(
+            f"shard {shard} of {folder} is damaged; delete it and prepare again: {error}"
+        ) from error
+    adjacency = np.unpackbits(record["adjacency"], axis=1, count=len(record["stats"])).astype(np.float32)
+    regions = Regions(np.array(record["labels"], np.int64), np.array(record["stats"]), adjacency)
+    return Encoding(
+        np.array(record["features"]), np.array(record["centers"], np.float32) / CENTER_STEPS, regions
+    )
+
+
 def write_shard(folder: Path, name: str, stamps: Mapping[str, str], encodings: Sequence[Encoding]) -> None:
     """Store `encodings`, which belong to the ids of `stamps` in their order."""
     columns = {
-        "features": np.array([each.features for each in encodings], "<f2"),
-        "centers": np.array([np.rint(each.centers * CENTER_STEPS) for each in encodings], "<i2"),
-        "labels": np.array([each.regions.labels for each in encodings], "<u2"),
-        "stats": np.array([each.regions.stats for each in encodings], "<f4"),
-        "adjacency": np.array([np.packbits(each.regions.adjacency > 0, axis=1) for each in encodings]),
+        ("features", "<f2"): [each.features for each in encodings],
+        ("centers", "<i2"): [np.rint(each.centers * CENTER_STEPS) for each in encodings],
+        ("labels", "<u2"): [each.regions.labels for each in encodings],
+        ("stats", "<f4"): [each.regions.stats for each in encodings],
+        ("adjacency", "u1"): [np.packbits(each.regions.adjacency > 0, axis=1) for each in encodings],
     }
-    records = np.empty(
-        len(encodings), [(key, column.dtype, column.shape[1:]) for key, column in columns.items()]
-    )
-    for key, column in columns.items():
-        records[key] = column
+    records = np.empty(len(encodings), [(*field, column[0].shape) for field, column in columns.items()])
+    for (key, _), column in columns.items():
+        np.stack(column, out=records[key], casting="unsafe")
     with atomic_path(folder / f"{name}.npy") as scratch:
         np.save(scratch, records)
     write_json(folder / f"{name}{INDEX}", dict(stamps))

@@ -81,14 +81,13 @@ class Featuriser:
         centers = torch.from_numpy(np.stack([patches.centers for patches in objects])).to(like)
         return self.encoder(groups, centers).float().cpu().numpy()
 
-    def partitioned(self, patches: Patches, features: np.ndarray) -> Encoding:
-        centers = patches.centers
+    def partitioned(self, centers: np.ndarray, features: np.ndarray) -> Encoding:
         if len(centers) < self.k:
             raise ShapeError(f"too few distinct points for {self.k} regions")
         return Encoding(features, centers, partition(centers, features[1:], self.k, self.recipe))
 
     def encode(self, patches: Patches) -> Encoding:
-        return self.partitioned(patches, self.features([patches])[0])
+        return self.partitioned(patches.centers, self.features([patches])[0])
 
     @cached_property
     def signature(self) -> dict[str, str | int]:

@@ -10,11 +10,14 @@ from plotllm.atomic import atomic_path
 from plotllm.data.annotations import CAPTION_TO_SLOTS, read_rows, some_of
 from plotllm.data.features import Features, open_features
 from plotllm.data.prepare import prepare
-from plotllm.data.questions.matching import WORST_RMSE, Match
+from plotllm.data.questions.matching import WORST_RMSE, LabelledPoints, Match
 from plotllm.data.questions.sources import Labelled
 from plotllm.data.questions.splits import Record, draw_held_out, scaling_mixes, statistics
 from plotllm.errors import DataError, SettingError, ShapeError
-from plotllm.model.encoding import Featuriser
+from plotllm.files import Shape
+from plotllm.geometry.patches import Patches
+from plotllm.model.config import EncoderConfig
+from plotllm.model.encoding import Encoding, Featuriser
 from plotllm.progress import note, progress
 from plotllm.ranks import Ranks
 from plotllm.records import read_json, write_json
@@ -31,6 +34,10 @@ class Matches:
     rows: dict[str, list[Record]] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # by the benchmark's rules
     failures: dict[str, str] = field(default_factory=dict)  # unreadable
+
+    @property
+    def ids(self) -> set[str]:
+        return {object_id for values in vars(self).values() for object_id in values}
 
     def update(self, other: "Matches") -> None:
         for name, values in vars(other).items():
@@ -70,13 +77,15 @@ def build_questions(
         raise DataError(f"{folder} is not empty; build into a new folder")
     seen_ids = {row.object_id for file in [*seen, *([base] if base else [])] for row in read_rows(file)}
     found = Matches(left_out=dict.fromkeys(source.unmatched, "it has no cloud"))
+    matcher = _Matcher(source, featuriser.encoder.config, up)
     if features is None:
         features = folder / "features"
-        found.failures = prepare(source.shapes, featuriser, features, ranks, ids=source.ids, up=up).failures
-    mine = sorted(set(source.ids) - set(found.failures))[ranks.rank :: ranks.size]
-    for share in ranks.gather(
-        _match(source, mine, open_features(features, featuriser), featuriser, up, ranks)
-    ):
+        done = prepare(source.shapes, featuriser, features, ranks, ids=source.ids, up=up, visitor=matcher)
+        found.failures = done.failures
+    met = {object_id for share in ranks.gather(matcher.found.ids) for object_id in share}
+    mine = sorted(set(source.ids) - set(found.failures) - met)[ranks.rank :: ranks.size]
+    matcher.match_stored(mine, open_features(features, featuriser), show=ranks.leads)
+    for share in ranks.gather(matcher.found):
         found.update(share)
     reasons = dict(sorted((found.left_out | found.failures).items()))
     if not found.rows:
@@ -101,35 +110,43 @@ def build_questions(
     return files["statistics.json"], found.failures
 
 
-def _match(
-    source: Labelled,
-    ids: Sequence[str],
-    features: Features,
-    featuriser: Featuriser,
-    up: str | None,
-    ranks: Ranks,
-) -> Matches:
-    found = Matches()
-    with progress("Matching parts to regions", len(ids), show=ranks.leads) as advance:
-        for object_id in ids:
-            advance(1)
-            if object_id not in features:
-                found.left_out[object_id] = f"it is not in {features.path}"
-                continue
-            try:
-                match = Match.of(source, object_id, features[object_id], featuriser.encoder.config, up)
-            except ShapeError as error:
-                found.failures[object_id] = str(error)
-                continue
-            if not match.is_aligned:
-                found.left_out[object_id] = f"its mesh is more than {WORST_RMSE} from its cloud"
-                continue
-            found.lines[object_id] = match.line()
-            if rows := list(match.rows()):
-                found.rows[object_id] = rows
-            else:
-                found.left_out[object_id] = "it has no named part that the regions fit"
-    return found
+@dataclass
+class _Matcher:
+    """Visits shapes as they are prepared, and reads only those whose features were there before."""
+
+    source: Labelled
+    config: EncoderConfig
+    up: str | None
+    found: Matches = field(default_factory=Matches)
+
+    def inspect(self, object_id: str, shape: Shape, patches: Patches) -> LabelledPoints:
+        return LabelledPoints.of(self.source, object_id, shape, patches)
+
+    def accept(self, object_id: str, findings: LabelledPoints, encoding: Encoding) -> None:
+        self._add(Match.between(object_id, findings, encoding, self.config.group_size))
+
+    def _add(self, match: Match) -> None:
+        object_id = match.object_id
+        if not match.is_aligned:
+            self.found.left_out[object_id] = f"its mesh is more than {WORST_RMSE} from its cloud"
+            return
+        self.found.lines[object_id] = match.line()
+        if rows := list(match.rows()):
+            self.found.rows[object_id] = rows
+        else:
+            self.found.left_out[object_id] = "it has no named part that the regions fit"
+
+    def match_stored(self, ids: Sequence[str], features: Features, show: bool) -> None:
+        with progress("Matching parts to regions", len(ids), show=show) as advance:
+            for object_id in ids:
+                advance(1)
+                if object_id not in features:
+                    self.found.left_out[object_id] = f"it is not in {features.path}"
+                    continue
+                try:
+                    self._add(Match.of(self.source, object_id, features[object_id], self.config, self.up))
+                except ShapeError as error:
+                    self.found.failures[object_id] = str(error)
 
 
 def _write(folder: Path, files: Record, lines: Sequence[Record], manifest: Record) -> None:

@@ -5,18 +5,32 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from plotllm.data.annotations import CAPTION_TO_SLOTS, SLOTS_TO_CAPTION
 from plotllm.data.questions.sources import Labelled, Labels
 from plotllm.data.slots import Overlap, PartSlots
 from plotllm.errors import ShapeError
+from plotllm.files import Shape
 from plotllm.geometry.alignment import ICP_ROUNDS
-from plotllm.geometry.patches import claiming_patches
+from plotllm.geometry.patches import Patches, claiming_patches
 from plotllm.model.config import EncoderConfig, Prompts
 from plotllm.model.encoding import Encoding, patches_for
 from plotllm.model.text import list_slots
 from plotllm.model.tokenizer import part_token
 
 WORST_RMSE = 0.08
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledPoints:
+    name: str
+    xyz: np.ndarray  # as the model sees them
+    labels: Labels
+
+    @classmethod
+    def of(cls, source: Labelled, object_id: str, shape: Shape, patches: Patches) -> "LabelledPoints":
+        return cls(shape.name, patches.xyz, source.labels(object_id, shape, patches))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,15 +52,17 @@ class Match:
     ) -> "Match":
         shape = source.shapes.read(object_id)
         patches = patches_for(config, shape.cloud, up or shape.up)
+        points = LabelledPoints.of(source, object_id, shape, patches)
+        return cls.between(object_id, points, encoding, config.group_size)
+
+    @classmethod
+    def between(cls, object_id: str, points: LabelledPoints, encoding: Encoding, group_size: int) -> "Match":
         try:
-            slots = encoding.regions.labels[
-                claiming_patches(patches.xyz, encoding.centers, config.group_size)
-            ]
+            slots = encoding.regions.labels[claiming_patches(points.xyz, encoding.centers, group_size)]
         except ShapeError as error:
-            raise ShapeError(f"{shape.name}: {error}") from None
-        labels = source.labels(object_id, shape, patches)
-        overlap = Overlap.count(slots, labels.parts, len(encoding.regions.stats))
-        return cls(object_id, labels, overlap, encoding.regions.fingerprint, config.group_size)
+            raise ShapeError(f"{points.name}: {error}") from None
+        overlap = Overlap.count(slots, points.labels.parts, len(encoding.regions.stats))
+        return cls(object_id, points.labels, overlap, encoding.regions.fingerprint, group_size)
 
     @property
     def is_aligned(self) -> bool:

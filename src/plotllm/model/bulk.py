@@ -1,0 +1,55 @@
+"""The frozen encoder over many objects."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from plotllm.model.encoder import PointEncoder
+from plotllm.progress import note
+
+GPU_BATCH = 32
+
+
+class BulkEncoder:
+    """Always as precise as float32: features decide the slots, and coarser ones often decide otherwise."""
+
+    def __init__(self, encoder: PointEncoder, compiled: bool) -> None:
+        self._encoder, self._like = encoder, encoder.cls_token
+        # A CPU gains nothing from batches, and alone an object gets exactly what `Model.open` gives it.
+        self._batch = 1 if self._like.is_cpu else GPU_BATCH
+        self._products = _fastest_products(self._like.device) if compiled else nullcontext()
+
+    @torch.no_grad()
+    def encode(self, groups: Tensor, centers: Tensor, features: Tensor) -> None:
+        """Fill `features` (B, 1 + P, D). All three are on the CPU."""
+        inputs = (each.to(self._like).split(self._batch) for each in (groups, centers))
+        with self._products:
+            batches = [self._encoder(*batch) for batch in zip(*inputs, strict=True)]
+        features.copy_(torch.cat(batches))
+
+
+@contextmanager
+def pinned(*arrays: np.ndarray) -> Iterator[None]:
+    """Let the GPU copy straight from and to `arrays`."""
+    runtime = torch.cuda.cudart()
+    with ExitStack() as stack:
+        for array in arrays:
+            torch.cuda.check_error(runtime.cudaHostRegister(array.ctypes.data, array.nbytes, 0))
+            stack.callback(runtime.cudaHostUnregister, array.ctypes.data)
+        yield
+
+
+def _fastest_products(device: torch.device) -> AbstractContextManager[Any]:
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 0):
+        return nullcontext()
+    try:
+        from plotllm.model.split_products import SplitProducts
+
+        return SplitProducts.tried_on(device)
+    except Exception as error:  # Triton may be absent, or lack the C compiler that it needs
+        note(f"encoding without Triton, which is slower: {' '.join(str(error).split())[:160]}")
+        return nullcontext()
