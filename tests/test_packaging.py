@@ -17,11 +17,19 @@ ROOT = Path(__file__).resolve().parents[1]
 def run(*command, **options):
     done = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
-    return done.stdout
+    return done
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installed_copy_finds_a_part(origin, tmp_path):
+def make_read_only(site):
+    """A file where a cache would go stops root too, whom permissions do not."""
+    for module in site.rglob("__init__.py"):
+        (module.parent / "__pycache__").touch()
+    for path in site.rglob("*"):
+        path.chmod(path.stat().st_mode & ~0o222)
+
+
+@pytest.mark.parametrize(("origin", "read_only"), [("wheel", True), ("git", False)])
+def test_an_installed_copy_finds_a_part(origin, read_only, tmp_path):
     pip, site = (sys.executable, "-m", "pip"), tmp_path / "site"
     if origin == "git":
         if not (ROOT / ".git").exists():
@@ -33,12 +41,15 @@ def test_an_installed_copy_finds_a_part(origin, tmp_path):
     run(*pip, "install", "--no-deps", "--no-build-isolation", "--no-compile", "--target", site, package)
 
     environment = os.environ | {"PYTHONPATH": str(site)}
+    if read_only:
+        make_read_only(site)
+        (tmp_path / "home").touch()
+        nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / "home"))
+        environment |= nowhere | {"TMPDIR": str(tmp_path)}
     chair = write_example("chair", tmp_path)
     found = run(site / "bin/plotllm", "find", chair, "the backrest", "--json", cwd=tmp_path, env=environment)
-    assert json.loads(found)["slots"]
-    assert list(site.glob("plotllm/geometry/__pycache__/*.nbi")), (
-        "the copy should have run, and kept its kernels"
-    )
+    assert json.loads(found.stdout)["slots"] and found.stderr.count("compiling") == 1
+    assert list((tmp_path if read_only else site).rglob("*.nbi")), "the copy should have kept its kernels"
     assert sum(file.stat().st_size for file in (site / "plotllm/bundled").iterdir()) <= 25e6
     assert (site / "plotllm/training/recipes/bundled.toml").exists()
     (installed,) = distributions(path=[str(site)])
