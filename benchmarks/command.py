@@ -19,6 +19,11 @@ mesh = trimesh.load("chair.glb", force="mesh")
 trimesh.PointCloud(mesh.sample(10_000_000)).export("ten_million_points.ply")
 trimesh.creation.uv_sphere(count=[708, 708]).export("two_million_faces.glb")
 """
+REPEATS = 2
+IMPORTS = {
+    "importing torch and transformers": "import torch, transformers",  # which defers most of its work
+    "the same, and a model class": "import torch; from transformers import LlamaForCausalLM",
+}
 RUNS = {
     "--help": ["--help"],
     "find, the example chair": ["find", "chair.glb", "the backrest"],
@@ -43,19 +48,18 @@ def measure(arguments: list[str], folder: str, **variables: str) -> tuple[float,
 def run() -> tuple[list[dict[str, object]], float]:
     with tempfile.TemporaryDirectory() as folder:
         measure(["-c", MAKE_INPUTS], folder)
-        imports = ["-c", "import torch; from transformers import LlamaForCausalLM"]
         results = {
-            "importing torch and a transformers model": min(measure(imports, folder) for _ in range(2))
+            name: min(measure(["-c", code], folder) for _ in range(REPEATS)) for name, code in IMPORTS.items()
         }
         for name, arguments in RUNS.items():
-            results[name] = min(measure(["-m", "plotllm", *arguments], folder) for _ in range(2))
+            results[name] = min(measure(["-m", "plotllm", *arguments], folder) for _ in range(REPEATS))
         first = ["-m", "plotllm", *RUNS["the same, with a picture"]]
         results["first run, which compiles"] = measure(
             first, folder, NUMBA_CACHE_DIR=str(Path(folder) / "cache")
         )
     (baseline, _), *_ = results.values()
     rows: list[dict[str, object]] = [
-        {"path": name, "seconds": seconds, "of the baseline": seconds / baseline, "peak GB": peak}
+        {"path": name, "seconds": seconds, "over the baseline": seconds - baseline, "peak GB": peak}
         for name, (seconds, peak) in results.items()
     ]
     return rows, baseline / results["find, the example chair"][0]

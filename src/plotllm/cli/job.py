@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import plotllm
+from plotllm.cli.startup import preload
 from plotllm.errors import SettingError
 from plotllm.files import check_output, read_shape
 from plotllm.files.listing import PACK_SUFFIX
@@ -36,6 +37,7 @@ class Job:
 
     @cached_property
     def model(self) -> "plotllm.Model":
+        preload("plotllm.inference.model")
         model = plotllm.load(self.model_name, self.device, self.dtype, group_patches=self.group_patches)
         note(f"model: {model.name} ({model.device}, {model.dtype})")
         return model

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from plotllm.cli import options as o
+from plotllm.cli.startup import preload
 
 if TYPE_CHECKING:
     from plotllm.model.encoding import Featuriser
@@ -26,6 +27,7 @@ def prepare(
     device: o.Device = None,
 ) -> None:
     """Compute features and partitions for many shapes. Run it again to resume."""
+    preload("plotllm.model.checkpoints.encoders")
     from plotllm.data.prepare import prepare as run
     from plotllm.data.shapes import open_shapes
 
@@ -55,6 +57,7 @@ def build_qa(
     device: o.Device = None,
 ) -> None:
     """Build part questions in PartVerse-QA's layout from labelled shapes."""
+    preload("plotllm.model.checkpoints.encoders")
     from plotllm.data.questions.build import build_questions
     from plotllm.data.questions.sources import open_labelled
 
