@@ -1,7 +1,8 @@
 """Reading large files, against the plain library calls that give the same points and colours.
 
 Each reading runs in a process of its own, so that its peak memory is its own. Times are CPU seconds and
-include importing the format's library. The speedup is the geometric mean over the rows.
+include importing the format's library; they are the best of three, taken in turns, because the first touch
+of memory is slow in a virtual machine. The speedup is the geometric mean over the rows.
 """
 
 import multiprocessing
@@ -90,7 +91,8 @@ def write_mesh(path: Path, count: int) -> None:
 def read_ours(path: Path) -> Any:
     from plotllm.files import read_cloud
 
-    return read_cloud(path)
+    cloud = read_cloud(path)
+    return cloud.xyz, cloud.rgb
 
 
 def read_plain(path: Path) -> Any:
@@ -112,13 +114,20 @@ def read_plain(path: Path) -> Any:
     mesh: Any = trimesh.load_mesh(path)
     if path.suffix == ".glb":  # the sampler takes simple materials only
         mesh.visual.material = mesh.visual.material.to_simple()
-    return trimesh.sample.sample_surface(mesh, SAMPLES, sample_color=mesh.visual.defined, seed=0)
+    xyz, _, *rgb = trimesh.sample.sample_surface(mesh, SAMPLES, sample_color=mesh.visual.defined, seed=0)
+    return xyz, rgb[0][:, :3] / 255 if rgb else None
 
 
-def _measure(read: Callable[[Path], Any], path: Path) -> tuple[float, float]:
+def _measure(read: Callable[[Path], Any], path: Path) -> tuple[float, float, list[float]]:
+    """Return seconds, peak GiB, and the means of the positions and colours."""
     start = time.process_time()
-    read(path)
-    return time.process_time() - start, _peak_bytes() / 2**30
+    arrays = read(path)
+    seconds, peak = time.process_time() - start, _peak_bytes() / 2**30
+    return (
+        seconds,
+        peak,
+        [mean for each in arrays if each is not None for mean in each.mean(axis=0, dtype=float)],
+    )
 
 
 def _peak_bytes() -> int:
@@ -141,13 +150,18 @@ def run() -> tuple[list[dict[str, object]], float]:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / name
             _apart(write_points if name.startswith("points") else write_mesh, path, count)
-            seconds, memory = _apart(_measure, read_ours, path)
-            plain_seconds, plain_memory = _apart(_measure, read_plain, path)
+            turns = [[_apart(_measure, read, path) for read in (read_ours, read_plain)] for _ in range(3)]
+            size = path.stat().st_size
+        (seconds, memory, means), (plain_seconds, plain_memory, plain_means) = map(
+            min, zip(*turns, strict=True)
+        )
+        np.testing.assert_allclose(means, plain_means, atol=1e-6 if name.startswith("points") else 0.01)
         speedups.append(plain_seconds / seconds)
         rows.append(
             {
                 "file": name,
                 "points or faces": count,
+                "MB": round(size / 1e6),
                 "seconds": round(seconds, 2),
                 "peak GiB": round(memory, 2),
                 "plain seconds": round(plain_seconds, 2),

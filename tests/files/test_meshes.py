@@ -104,6 +104,22 @@ def test_3mf_components(tmp_path):
     assert np.allclose(read_shape(path).anchors, centres(path))
 
 
+@pytest.mark.parametrize("gap", ["", "\r\n\t "])
+def test_3mf_elements_in_long_runs_among_others(tmp_path, gap):
+    ball = trimesh.creation.icosphere(5)  # more than one block of XML
+    vertices = [f'<vertex x="{x}" y="{y:e}" z="{z}"/>' for x, y, z in ball.vertices]
+    triangles = [f'<triangle v1="{a}" v2="{b}" v3="{c}" />' for a, b, c in ball.faces]
+    vertices[50] = '<vertex z="{2}" y="{1}" x="{0}"/>'.format(*ball.vertices[50])
+    vertices[99] += f"<!--{gap.join(vertices[:40])}-->"
+    triangles[70] = triangles[70].replace("/>", 'pid="2" p1="0"/>')
+    mesh = f"<vertices>{gap.join(vertices)}</vertices><triangles>{gap.join(triangles)}</triangles>"
+    red = '<m:colorgroup id="2"><m:color color="#FF0000"/></m:colorgroup>'
+    resources = f'{red}<object id="1"><mesh>{mesh}</mesh></object>'
+    shape = read_shape(threemf(tmp_path / "a.3mf", resources, '<item objectid="1"/>'))
+    np.testing.assert_allclose(shape.anchors, ball.triangles_center, atol=1e-6)
+    assert np.flatnonzero(shape.pieces[0].face_rgb[:, 1] == 0).tolist() == [70]
+
+
 @given(st.integers(0, 2**16))
 def test_sample_is_uniform_on_the_surface_whatever_the_face_order(seed):
     rng = np.random.default_rng(seed)

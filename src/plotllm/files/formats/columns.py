@@ -1,7 +1,7 @@
 """Finding positions and colour among the columns of a table of points."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -17,6 +17,7 @@ _SPLAT = ("fdc0 fdc1 fdc2",)
 _PACKED = ("rgb", "rgba")
 _SH_DC = 0.28209479177387814  # the constant spherical harmonic
 _PROBE_ROWS = 20_000
+CACHED_ROWS = 2**14  # so many records stay in the CPU's cache while each of their fields is read
 
 
 def _match(names: Iterable[str], spellings: Iterable[str]) -> list[str] | None:
@@ -41,14 +42,23 @@ def fields(records: np.ndarray) -> Columns:
     return {name: records[name] for name in records.dtype.names or ()}
 
 
+def _side_by_side(columns: Sequence[np.ndarray], dtype: type | None = None) -> np.ndarray:
+    flat = [column.reshape(-1) for column in columns]
+    table = np.empty((max(map(len, flat)), len(flat)), dtype or np.result_type(*flat))
+    for start in range(0, len(table), CACHED_ROWS):
+        rows = slice(start, start + CACHED_ROWS)
+        np.stack([column[rows] for column in flat], axis=1, out=table[rows])
+    return table
+
+
 def named_colour(columns: Columns) -> np.ndarray | None:
     """Return float32 (N, 3) from colour channels, a Gaussian splat's base colour or PCL's packed colour."""
     if names := colour_names(columns):
-        rgb = unit_colour(np.column_stack([columns[name] for name in names]))
+        rgb = unit_colour(_side_by_side([columns[name] for name in names]))
         if rgb is not None:
             return rgb
     if names := _match(columns, _SPLAT):
-        harmonics = np.column_stack([columns[name] for name in names])
+        harmonics = _side_by_side([columns[name] for name in names])
         return unit_colour(np.clip(0.5 + _SH_DC * harmonics, 0, 1))
     if names := _match(columns, _PACKED):
         return unit_colour(_unpack(columns[names[0]]))
@@ -57,16 +67,22 @@ def named_colour(columns: Columns) -> np.ndarray | None:
 
 def _unpack(packed: np.ndarray) -> np.ndarray:
     """PCL keeps 0xAARRGGBB in the bits of a float, but writes it to text as a whole number."""
-    if packed.dtype.kind == "f" and not np.all((packed >= 0) & (packed < 2**32) & (packed % 1 == 0)):
-        packed = packed.astype("<f4").view("<u4")
-    return packed.astype("<u4").view(np.uint8).reshape(-1, 4)[:, 2::-1]
+    # The first rows nearly always show bits for what they are, which spares looking at the rest.
+    if packed.dtype.kind == "f" and not (_are_whole(packed[:CACHED_ROWS]) and _are_whole(packed)):
+        packed = packed.astype("<f4", copy=False).view("<u4")
+    blue, green, red, _ = packed.astype("<u4", copy=False).reshape(-1, 1).view(np.uint8).T
+    return _side_by_side([red, green, blue])
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return bool(np.all((values >= 0) & (values < 2**32) & (values == values.round())))
 
 
 def named_points(columns: Columns) -> Piece:
     names = position_names(columns)
     if names is None:
         raise ShapeError(f"has no x, y and z among its fields ({', '.join(columns) or 'none'})")
-    xyz = np.stack([columns[name].ravel() for name in names], axis=1, dtype=np.float64)
+    xyz = _side_by_side([columns[name] for name in names], np.float64)
     return Piece(xyz, vertex_rgb=named_colour(columns))
 
 

@@ -17,4 +17,6 @@ def encoding_of(data: bytes) -> str:
 def statements(data: bytes) -> list[str]:
     """Return the lines of an OBJ or MTL file: continuations joined, unindented, with spaces for tabs."""
     text = data.decode(encoding_of(data), errors="replace").removeprefix("\ufeff").replace("\t", " ")
-    return list(map(str.strip, text.replace("\\\r\n", " ").replace("\\\n", " ").splitlines()))
+    if "\\" in text:  # one character is far quicker to look for than two
+        text = text.replace("\\\r\n", " ").replace("\\\n", " ")
+    return list(map(str.strip, text.splitlines()))

@@ -8,11 +8,12 @@ import numpy as np
 
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
+from plotllm.files.formats.columns import CACHED_ROWS
 from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
 from plotllm.files.source import Source
 
-_CHUNK = 1_000_000
+_COMPRESSED_ROWS = 1_000_000  # enough for every core to unpack some
 _RECORD_HEADER_BYTES = 54
 _CHANNELS = ("red", "green", "blue")
 
@@ -25,11 +26,13 @@ def read(source: Source) -> list[Piece]:
         coloured = "red" in file.header.point_format.dimension_names
         xyz, rgb = np.empty((count, 3)), np.zeros((count if coloured else 0, 3), dtype=np.uint16)
         done = 0
-        for chunk in file.chunk_iterator(_CHUNK):
+        for chunk in file.chunk_iterator(
+            _COMPRESSED_ROWS if file.header.are_points_compressed else CACHED_ROWS
+        ):
             rows = slice(done, done + len(chunk))
-            xyz[rows] = np.column_stack([chunk.x, chunk.y, chunk.z])
+            np.stack([np.asarray(chunk[axis]) for axis in "xyz"], axis=1, out=xyz[rows])
             if coloured:
-                rgb[rows] = np.column_stack([chunk[channel] for channel in _CHANNELS])
+                np.stack([chunk[channel] for channel in _CHANNELS], axis=1, out=rgb[rows])
             done = rows.stop
     if done < count:
         raise ShapeError(f"is truncated: it has {done:,} of its {count:,} points")

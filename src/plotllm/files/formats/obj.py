@@ -25,9 +25,11 @@ class _Lines:
     def __init__(self, lines: list[str]) -> None:
         self.lines = np.array(lines, dtype=object)
         self.starts = np.array(lines, dtype="U7")
+        self._initials = self.starts.view(np.uint32)[::7].copy()
 
     def rows(self, keyword: str) -> np.ndarray:
-        return np.flatnonzero(np.strings.startswith(self.starts, f"{keyword} "))
+        rows = np.flatnonzero(self._initials == ord(keyword[0]))
+        return rows[np.strings.startswith(self.starts[rows], f"{keyword} ")]
 
     def arguments(self, keyword: str) -> list[str]:
         return [line[len(keyword) :].strip() for line in self.lines[self.rows(keyword)]]
@@ -116,7 +118,7 @@ def _corners(lines: _Lines, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _block(faces: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Read corners written "7", "7/8", "7//9" or "7/8/9" as three numbers, with 0 for those left out."""
-    text = "\n".join(faces).replace("f ", "").replace("//", "/0/")
+    text = "\n".join([face[2:] for face in faces]).replace("//", "/0/")
     try:
         numbers = np.loadtxt(text.replace("/", " ").split("\n"), dtype=np.int32, ndmin=2)
         sizes = np.full(len(faces), len(faces[0].split()) - 1)
@@ -141,9 +143,13 @@ def _by_material(material: np.ndarray) -> list[np.ndarray]:
 def _mesh(points: Piece, tables: list[dict[str, np.ndarray]], corners: np.ndarray) -> Piece:
     """Make a vertex for each distinct combination of position, texture coordinates and normal."""
     check_corners(corners[:, 0], len(points))
-    faces = np.zeros(len(corners), dtype=np.int64)
-    for number, column in enumerate(corners.T):
-        if number == 0 or (np.ptp(column) and not np.array_equal(column, corners[:, 0])):
+    faces = corners[:, 0].astype(np.int64) - corners[:, 0].min()
+    if faces.max() < 16 * len(faces):  # a table beats sorting, unless these are few of many vertices
+        faces = (np.cumsum(np.bincount(faces) > 0) - 1)[faces]
+    else:
+        faces = np.unique(faces, return_inverse=True)[1]
+    for column in corners.T[1:]:
+        if np.ptp(column) and not np.array_equal(column, corners[:, 0]):
             faces = np.unique(faces * (int(column.max()) + 2) + column, return_inverse=True)[1]
     distinct = np.empty((faces.max() + 1, 3), dtype=corners.dtype)
     distinct[faces] = corners

@@ -25,6 +25,8 @@ def read(source: Source) -> list[Piece]:
             # pypcd4 would round a packed colour written as a whole number, and splits on single spaces only.
             names = header.build_dtype().names or ()
             records = np.loadtxt(file, dtype=[(name, np.float64) for name in names], ndmin=1)
+        elif header.data == Encoding.BINARY:  # pypcd4 would copy it twice
+            records = np.fromfile(file, header.build_dtype(), header.points)
         else:
             stream = io.BytesIO(header.compose_header().encode() + file.read())
             records = PointCloud.from_fileobj(cast(io.BufferedReader, stream)).pc_data

@@ -1,11 +1,13 @@
 """3MF, streamed through expat. trimesh drops its colours and holds the whole XML tree in memory."""
 
+import re
 import zipfile
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import IO
 from xml.etree import ElementTree
 from xml.parsers import expat
 
@@ -21,6 +23,10 @@ Key = tuple[str, int]  # a model file in the archive, and a resource in it
 Attributes = dict[str, str]
 
 _BUILD = 0  # resource numbers are positive, so this is free for the build and for "no property"
+# Many vertices or unpainted triangles in a row, spelled as nearly every program does.
+_VERTEX = rb'<vertex x="[-+.0-9eE]++" y="[-+.0-9eE]++" z="[-+.0-9eE]++" ?/>'
+_TRIANGLE = rb'<triangle v1="[0-9]++" v2="[0-9]++" v3="[0-9]++" ?/>'
+_RUN = re.compile(rb"(%b|%b)((?:\s*+%b){16,}+|(?:\s*+%b){16,}+)" % (_VERTEX, _TRIANGLE, _VERTEX, _TRIANGLE))
 
 
 @dataclass
@@ -42,7 +48,34 @@ class _Model:
         self.images: dict[int, str] = {}  # by texture, and by the groups that use one
         self.current, self.group = self.objects[_BUILD], 0
 
-    def start(self, tag: str, values: Attributes) -> None:
+    def parse(self, file: IO[bytes]) -> None:
+        """Runs bypass the parser, whose call for each element would take most of the time."""
+        parser = expat.ParserCreate()
+        parser.StartElementHandler = self._start
+        if hasattr(parser, "SetReparseDeferralEnabled"):  # it must keep up with what it is fed
+            parser.SetReparseDeferralEnabled(False)
+        while block := file.read(2**20):
+            done = 0
+            for run in _RUN.finditer(block):
+                parser.Parse(block[done : run.start()])
+                count = self._count()
+                parser.Parse(run[1])
+                done = run.end(1)
+                if self._count() == count + 3:  # or else the run is in a comment
+                    self._add_run(run[2])
+                    done = run.end()
+            parser.Parse(block[done:])
+        parser.Parse(b"", True)
+
+    def _count(self) -> int:
+        return len(self.current.coordinates) + len(self.current.corners)
+
+    def _add_run(self, run: bytes) -> None:
+        lines = run.translate(None, b"\r\n").decode().split(">")[:-1]
+        numbers = self.current.coordinates if "<vertex" in lines[0] else self.current.corners
+        numbers.frombytes(np.loadtxt(lines, numbers.typecode, delimiter='"', usecols=(1, 3, 5)).tobytes())
+
+    def _start(self, tag: str, values: Attributes) -> None:
         if tag == "triangle" or tag.endswith(":triangle"):
             if "p1" in values:
                 entries = (int(values.get(key, values["p1"])) for key in ("p1", "p2", "p3"))
@@ -102,12 +135,9 @@ class _Package:
         return self.members.get(f"/{name.lower().lstrip('/')}")
 
     def _model(self, name: str) -> _Model:
-        model, parser = _Model(name), expat.ParserCreate()
-        parser.StartElementHandler = model.start
+        model = _Model(name)
         with self.archive.open(self._member(name) or name) as file:
-            while block := file.read(2**20):
-                parser.Parse(block)
-        parser.Parse(b"", True)
+            model.parse(file)
         return model
 
     def _object(self, key: Key) -> _Object:
