@@ -80,7 +80,9 @@ def write_mesh(path: Path, count: int) -> None:
     mesh = trimesh.Trimesh(np.column_stack([uv, np.sin(9 * uv).prod(axis=1) / 9]), faces, process=False)
     if path.suffix in (".glb", ".obj"):
         image = Image.fromarray(rng.integers(0, 256, (64, 64, 3), dtype=np.uint8)).resize((2048, 2048))
-        mesh.visual = trimesh.visual.TextureVisuals(uv=uv, image=image)
+        # White, because trimesh's sampler ignores the material's own colour.
+        material = trimesh.visual.material.SimpleMaterial(image, diffuse=[255] * 4)
+        mesh.visual = trimesh.visual.TextureVisuals(uv=uv, material=material)
     else:
         mesh.visual = trimesh.visual.ColorVisuals(
             vertex_colors=rng.integers(0, 256, (side**2, 3), dtype=np.uint8)
