@@ -12,6 +12,7 @@ import plotllm
 from plotllm.data.annotations import read_rows
 from plotllm.data.features import open_features, pair
 from plotllm.data.questions.sources import plain_name
+from plotllm.data.shapes import ShapeFolder
 from plotllm.data.slots import Overlap
 from plotllm.files import read_shape
 
@@ -184,3 +185,17 @@ def test_every_malformed_row_is_listed(tmp_path):
         plotllm.PlotLLMError, match=r"4 malformed rows: row 1: turns.*row 2 has no.*row 3.*row 4"
     ):
         read_rows(write(tmp_path / "rows.json", rows))
+
+
+def test_each_shape_is_read_once_and_a_resumed_build_is_the_same(
+    plotllm_command, tiny_folder, named_meshes, tmp_path, monkeypatch
+):
+    reads, plain_read = [], ShapeFolder.read
+    monkeypatch.setattr(ShapeFolder, "read", lambda self, name: reads.append(name) or plain_read(self, name))
+    command = "build-qa", named_meshes, "--model", tiny_folder, "--out"
+    assert plotllm_command(*command, tmp_path / "fresh")[0] == 0
+    assert sorted(reads) == sorted(ShapeFolder(named_meshes).ids)
+    shutil.copytree(tmp_path / "fresh/features", tmp_path / "resumed/features")
+    assert plotllm_command(*command, tmp_path / "resumed")[0] == 0
+    for file in (tmp_path / "fresh").glob("*.json*"):
+        assert file.read_text() == (tmp_path / "resumed" / file.name).read_text()

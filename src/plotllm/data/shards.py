@@ -74,7 +74,8 @@ def written_shards(job: Job, ids: Mapping[str, Sequence[str]]) -> Iterator[Itera
         lanes = _Lanes(stages, spread, BulkEncoder(featuriser.encoder, many))
         drivers = ThreadPoolExecutor(count)
         stack.callback(drivers.shutdown, cancel_futures=True)
-        yield drivers.map(lanes.write, ids.keys(), ids.values())
+        # A single lane stays on this thread, where Ctrl-C stops it at once.
+        yield (drivers.map if count > 1 else map)(lanes.write, ids.keys(), ids.values())
 
 
 def _concurrency(on_gpu: bool, many: bool) -> tuple[int, bool]:
