@@ -1,7 +1,6 @@
 """Encoding and writing shards of shapes, so that the cores, the device and the disk all stay busy."""
 
 import sys
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -22,7 +21,7 @@ from plotllm.files.listing import PACK_SUFFIX
 from plotllm.geometry.cloud import Cloud
 from plotllm.geometry.patches import Patches
 from plotllm.geometry.regions import Regions
-from plotllm.model.bulk import BulkEncoder, pinned
+from plotllm.model.bulk import BulkEncoder
 from plotllm.model.encoding import Encoding, Featuriser, patches_for
 from plotllm.records import write_json
 
@@ -69,8 +68,6 @@ def written_shards(job: Job, ids: Mapping[str, Sequence[str]]) -> Iterator[Itera
         stages.warm_up()
     with ExitStack() as stack:
         spread = stack.enter_context(workers(stages, fork))
-        if on_gpu and many:
-            stack.enter_context(pinned(stages.groups, stages.features))
         lanes = _Lanes(stages, spread, BulkEncoder(featuriser.encoder, many))
         drivers = ThreadPoolExecutor(count)
         stack.callback(drivers.shutdown, cancel_futures=True)
@@ -133,7 +130,7 @@ class _Lanes:
 
     def __init__(self, stages: _Stages, spread: Map, encoder: BulkEncoder) -> None:
         self._stages, self._spread, self._encoder, self._job = stages, spread, encoder, stages.job
-        self._turn, self._free = threading.Lock(), SimpleQueue[int]()
+        self._free = SimpleQueue[int]()
         for lane in range(len(stages.groups)):
             self._free.put(lane)
 
@@ -160,8 +157,7 @@ class _Lanes:
             torch.from_numpy(each[lane, : len(ids)])
             for each in (stages.groups, stages.centers, stages.features)
         )
-        with self._turn:
-            self._encoder.encode(*arrays)
+        self._encoder.encode(*arrays)
         if job.as_packs:
             spread(_Stages.write_pack, places.values(), places)
             write_json(job.folder / f"{name}{store.INDEX}", shard.stamps)

@@ -1,10 +1,9 @@
 """The frozen encoder over many objects."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+import threading
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,25 +21,26 @@ class BulkEncoder:
         # A CPU gains nothing from batches, and alone an object gets exactly what `Model.open` gives it.
         self._batch = 1 if self._like.is_cpu else GPU_BATCH
         self._products = _fastest_products(self._like.device) if compiled else nullcontext()
+        self._copies = torch.cuda.Stream(self._like.device) if self._like.is_cuda else None
+        self._turn = threading.Lock()
 
     @torch.no_grad()
     def encode(self, groups: Tensor, centers: Tensor, features: Tensor) -> None:
-        """Fill `features` (B, 1 + P, D). All three are on the CPU."""
-        inputs = (each.to(self._like).split(self._batch) for each in (groups, centers))
-        with self._products:
-            batches = [self._encoder(*batch) for batch in zip(*inputs, strict=True)]
-        features.copy_(torch.cat(batches))
+        """Fill `features` (B, 1 + P, D). All three are on the CPU.
 
+        Threads take turns to compute, and copy while another does.
+        """
+        with self._copying():
+            inputs = [each.to(self._like).split(self._batch) for each in (groups, centers)]
+        with self._turn, self._products:
+            encoded = torch.cat([self._encoder(*batch) for batch in zip(*inputs, strict=True)])
+            if encoded.is_cuda:
+                torch.cuda.current_stream(encoded.device).synchronize()
+        with self._copying():
+            features.copy_(encoded)
 
-@contextmanager
-def pinned(*arrays: np.ndarray) -> Iterator[None]:
-    """Let the GPU copy straight from and to `arrays`."""
-    runtime = torch.cuda.cudart()
-    with ExitStack() as stack:
-        for array in arrays:
-            torch.cuda.check_error(runtime.cudaHostRegister(array.ctypes.data, array.nbytes, 0))
-            stack.callback(runtime.cudaHostUnregister, array.ctypes.data)
-        yield
+    def _copying(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self._copies is None else torch.cuda.stream(self._copies)
 
 
 def _fastest_products(device: torch.device) -> AbstractContextManager[Any]:

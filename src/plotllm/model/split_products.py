@@ -27,9 +27,12 @@ class SplitProducts(TorchFunctionMode):
 
     @classmethod
     def tried_on(cls, device: torch.device) -> Self:
-        """Raises if the kernel cannot be compiled or launched."""
-        ones = torch.ones(128, 128, device=device)
-        cls()._linear(ones, ones, ones[0])
+        """Raises unless the kernel compiles, launches and gives the right result on this device."""
+        values = torch.randn(328, 256, generator=torch.Generator().manual_seed(0)).to(device)
+        arguments = values[:200], values[200:], values[0, :128]
+        exact = F.linear(*(each.double() for each in arguments))
+        if not (cls()._linear(*arguments) - exact).norm() < 2e-6 * exact.norm():
+            raise RuntimeError("its products are not precise on this device")
         return cls()
 
     def __torch_function__(
