@@ -14,7 +14,7 @@ GPU_BATCH = 32
 
 
 class BulkEncoder:
-    """Always as precise as float32: features decide the slots, and coarser ones often decide otherwise."""
+    """Always as precise as float32: features decide the slots, and TF32's rounding can change them."""
 
     def __init__(self, encoder: PointEncoder, compiled: bool) -> None:
         self._encoder, self._like = encoder, encoder.cls_token

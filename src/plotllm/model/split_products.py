@@ -1,7 +1,7 @@
 """Linear layers as precise as float32, on a GPU's 16-bit matrix units. For inference with frozen weights.
 
 A float32 number is the sum of two float16 numbers to 22 bits, so three of their four products give
-the whole. The matrix units do those three several times faster than the GPU does one in float32.
+the whole. The matrix units' peak is far more than three times that of float32 arithmetic.
 """
 
 import math
