@@ -1,13 +1,15 @@
 """The shipped weights on objects that they never saw."""
 
+import json
+
 import numpy as np
 import pytest
+from small_data import write_part_shards
 
 import plotllm
-from plotllm.data.generated.dialogues import Facts
 from plotllm.data.labelled import read_part_shards
+from plotllm.evaluation.parts import evaluate_parts
 from plotllm.examples import write_example
-from plotllm.metrics.slots import jaccard
 
 
 @pytest.fixture(scope="module")
@@ -38,12 +40,26 @@ def test_it_names_the_object_and_its_parts_and_no_others(chair):
 
 
 def test_validation_scores_meet_their_floors(model, shared):
-    overlaps, named = [], []
-    for shape in read_part_shards(shared / "data/parts", "val"):
-        opened = model.open(shape.cloud)
-        facts = Facts.of(shape, opened.labels, shape.part, opened.k)
-        gold = [facts.slots[name] for name in facts.kept]
-        overlaps += map(jaccard, (found.slots for found in opened.find(facts.kept)), gold)
-        descriptions = opened.ask_many(map(opened.describing, gold))
-        named += [name in answer.text for name, answer in zip(facts.kept, descriptions, strict=True)]
-    assert len(overlaps) > 150 and np.mean(overlaps) >= 0.6 and np.mean(named) >= 0.6
+    scores = evaluate_parts(model, read_part_shards(shared / "data/parts", "val")[::2], changes=False)
+    floors = {
+        "Jaccard": 0.78,
+        "Jaccard, asked in a chat": 0.7,
+        "Jaccard, held-out wordings": 0.65,
+        "Mask mIoU": 0.6,
+        "Descriptions that name the part": 0.7,
+        "Absent parts left empty: held-out wordings": 0.85,
+        "Absent parts left empty: names from other categories": 0.9,
+    }
+    assert scores["Jaccard"]["count"] > 100
+    assert {name: floor for name, floor in floors.items() if scores[name]["mean"] < floor} == {}
+
+
+def test_the_command_scores_labelled_shards(plotllm_command, tmp_path):
+    parts = write_part_shards(tmp_path / "parts")
+    status, out, _ = plotllm_command("eval-parts", parts, "--out", tmp_path / "scores.json")
+    scores = json.loads((tmp_path / "scores.json").read_text())
+    assert status == 0 and f"{scores['Mask mIoU']['mean']:.3f}" in out
+    assert (
+        min(scores[f"Mask mIoU{change}"]["sources"]["own"] for change in ("", ", turned", ", 1000 points"))
+        > 0.6
+    )

@@ -171,3 +171,18 @@ def test_a_batch_resumes_and_never_mixes_results(plotllm_command, library, tiny_
     for content in (out.read_text(), "my notes", '{"file": "mine"}\n'):
         out.write_text(content)
         assert plotllm_command(*command, "--parts", 1, "--out", out)[0] == 2 and out.read_text() == content
+
+
+def test_instances_and_doubt(plotllm_command, chair, tmp_path):
+    status, out, err = plotllm_command("find", chair, "legs", "wings", "--instances")
+    assert [line.split(":")[0] for line in out.splitlines()] == [
+        "legs 1",
+        "legs 2",
+        "legs 3",
+        "legs 4",
+        "wings",
+    ]
+    assert status == 0 and "not sure" not in err
+    trimesh.creation.torus(1, 0.3).export(tmp_path / "ring.stl")
+    status, out, err = plotllm_command("find", tmp_path / "ring.stl", "the handle", "--json")
+    assert status == 0 and json.loads(out)["unsure"] and "3D-PLOT-LLM-7B" in err

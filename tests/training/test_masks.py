@@ -1,6 +1,7 @@
 """Training the mask head: with a new model, on a frozen released one, and on a user's meshes."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,9 +11,19 @@ from small_data import write_part_shards
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import plotllm
+from plotllm.data.built.objects import built_shapes
 from plotllm.data.generated.phrases import WAYS
+from plotllm.data.generated.tokenizer import open_texts
 from plotllm.data.labelled import read_part_shards
+from plotllm.data.naming import Naming
+from plotllm.examples import mug
+from plotllm.geometry.cloud import Cloud
+from plotllm.geometry.patches import make_patches
+from plotllm.model.config import MaskConfig, ModelConfig
+from plotllm.model.masks import MaskHead
+from plotllm.training.naming import NamingBatch
 from plotllm.training.run import train
+from plotllm.training.turning import level_turn, turned_naming
 
 SMALL_ENCODER = [f"encoder.{key}={value}" for key, value in ENCODER.items()]
 SMALL_ENCODER += ["patches_per_step=256", "validations=1", "built=1", "precision=float32"]
@@ -45,23 +56,14 @@ def instruct(tmp_path_factory):
 @pytest.fixture(scope="module")
 def trained(data, instruct):
     changes = [f"bundled_encoder:{each}" for each in (*SMALL_ENCODER, "steps=24")]
-    changes += [
-        f"language_model.source={instruct}",
-        "language_model.layers=1",
-        "language_model.vocabulary=900",
-    ]
-    changes += [
-        "data.generated.views=12",
-        "data.generated.built=1",
-        "epochs=2",
-        "batch=48",
-        "precision=float32",
-    ]
+    stage = ["data.generated.views=8", "data.generated.built=1", "epochs=2", "batch=48", "precision=float32"]
+    language = [f"language_model.{each}" for each in (f"source={instruct}", "layers=1", "vocabulary=900")]
+    changes += [f"bundled_dialogues:{each}" for each in (*stage, *language)] + stage
     return train("bundled", data, data / "runs", changes, "cpu")
 
 
 def test_the_bundled_recipes_learn_from_part_labels(trained, data, losses):
-    for name in ("bundled_encoder", "bundled"):
+    for name in ("bundled_encoder", "bundled_dialogues"):
         curve = losses(data / "runs" / name)
         assert np.mean(curve[-3:]) < np.mean(curve[:3])
     model, shipped = plotllm.load(trained), plotllm.load()
@@ -119,15 +121,11 @@ def test_a_head_on_a_frozen_checkpoint_leaves_its_answers_alone(checkpoint, data
 
 
 def test_the_head_stays_under_a_million_parameters_at_the_released_size():
-    from plotllm.model.masks import MaskHead
-
     head = MaskHead(384, 4096, plotllm.load().config.masks)
     assert sum(each.numel() for each in head.parameters()) < 1e6
 
 
 def test_meshes_teach_new_names_and_keep_the_known_ones(trained, tmp_path):
-    from plotllm.examples import mug
-
     scene = mug()
     scene.graph.update("gizmo", geometry="handle")
     scene.graph.transforms.remove_node("handle")
@@ -152,3 +150,38 @@ def test_meshes_teach_new_names_and_keep_the_known_ones(trained, tmp_path):
 def test_a_head_needs_part_labels(plotllm_command, finetune, tmp_path):
     status, _, err = plotllm_command(*finetune(tmp_path, "only_masks=true"))
     assert status == 2 and "open_wordings" in err
+
+
+def test_a_cooldown_ends_a_run_early(data, tmp_path, losses):
+    train("bundled_encoder", data, tmp_path, [*SMALL_ENCODER, "steps=100", "cooldown=[2, 6]"], "cpu")
+    assert len(losses(tmp_path / "bundled_encoder")) == 6
+
+
+def test_the_trimmed_vocabulary_is_the_same_in_every_process(data):
+    words = " ".join(open_texts(read_part_shards(data / "parts", "train"), ModelConfig())).split()
+    assert "sit" in words and not {"lambda", "defaultdict"} & set(words)
+
+
+@pytest.mark.parametrize("number", range(8))
+def test_turning_a_batch_equals_making_it_from_the_turned_shape(number):
+    shape, turn = built_shapes(1, seed=0)[0], level_turn(number)
+    patches, config = make_patches(shape.cloud), MaskConfig(names=shape.names)
+    moved = replace(shape, cloud=Cloud(shape.cloud.xyz @ turn.numpy().T))
+    first, second = (
+        NamingBatch.of([Naming.of(*pair, config, np.random.default_rng(0))])
+        for pair in ((shape, patches), (moved, replace(patches, xyz=patches.xyz @ turn.numpy().T)))
+    )
+    torch.testing.assert_close(turned_naming(first, turn), second, atol=1e-4, rtol=0)
+
+
+def test_training_on_slot_answers_drops_the_head_and_says_so(
+    trained, named_meshes, plotllm_command, tmp_path
+):
+    assert plotllm_command("build-qa", named_meshes, "--model", trained, "--out", tmp_path / "qa")[0] == 0
+    changes = ["--set", f"start={trained}", "--set", "epochs=1", "--set", "validations=1"]
+    status, _, err = plotllm_command(
+        "train", "finetune", "--data", tmp_path / "qa", "--out", tmp_path, *changes
+    )
+    config = plotllm.load(tmp_path / "finetune/model").config
+    assert status == 0 and "loses its mask head" in err
+    assert config.masks is None and config.prompts.find == ModelConfig().prompts.find

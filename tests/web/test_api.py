@@ -20,12 +20,12 @@ def test_an_upload_has_the_librarys_regions(site, path, chair):
 
 def test_answers_are_the_librarys(site, path, chair):
     found = chair.find("the backrest")
-    expected = {"name": found.name, "slots": found.slots, "text": found.text}
+    expected = {"name": found.name, "slots": found.slots, "text": found.text, "fine": True, "unsure": False}
     assert site.post(f"{path}/find", json={"text": "the backrest"}).json() == expected
     assert site.post(f"{path}/describe", json={"slots": [4, 1]}).json()["text"] == chair.describe([1, 4])
     assert site.post(f"{path}/describe", json={}).json()["text"] == chair.describe()
     assert site.post(f"{path}/parts").json() == [
-        {"name": each.name, "slots": each.slots} for each in chair.parts()
+        {"name": each.name, "slots": each.slots, "fine": True} for each in chair.parts()
     ]
 
     options, history = {"temperature": 3, "seed": 7, "max_new_tokens": 9}, [("What is this?", "A chair.")]
@@ -43,6 +43,16 @@ def test_a_stream_adds_up_to_the_answer(site, path):
     assert len(pieces) > 1
     assert "".join(each["piece"] for each in pieces) == answer["text"]
     assert answer == site.post(f"{path}/ask", json=asking).json()
+
+
+def test_an_export_has_the_fine_mask_and_its_instances(site, path, chair):
+    found, legs = site.post(f"{path}/find", json={"text": "the legs"}).json(), chair.find("the legs")
+    body = {"format": "json", "parts": [{key: found[key] for key in ("name", "slots", "fine")}]}
+    for instances, expected in ((False, [legs]), (True, legs.instances)):
+        parts = site.post(f"{path}/export", json=body | {"instances": instances}).json()["parts"]
+        assert [part["indices"] for part in parts] == [
+            np.flatnonzero(each.mask).tolist() for each in expected
+        ]
 
 
 def test_exports_hold_the_parts_and_no_server_path(site, path, chair):

@@ -48,6 +48,9 @@ def find(
     json: o.Json = False,
     out: o.Out = None,
     separate: o.Separate = False,
+    instances: Annotated[
+        bool, Option("--instances", help="Split each part into its separate pieces.")
+    ] = False,
     device: o.Device = None,
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
@@ -59,17 +62,24 @@ def find(
     """
     from plotllm.cli.batch import is_batch, run_batch
     from plotllm.cli.job import Job
+    from plotllm.progress import note
 
     job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate)
     paths, phrases = _split_arguments(arguments)
 
     def answer(opened: "Object") -> "Selection | Selections":
+        if instances:
+            return opened.find(phrases).instances
         return opened.find(phrases) if len(phrases) > 1 else opened.find(phrases[0])
 
     if is_batch(paths, job):
-        return run_batch(paths, job, ["find", phrases], answer)
+        return run_batch(paths, job, ["find", phrases, *["instances"] * instances], answer)
     found = answer(job.open(paths[0]))
     job.show(found, "\n".join(map(_summary, found if isinstance(found, list) else [found])))
+    if found.unsure:
+        from plotllm.model.text import UNSURE
+
+        note(UNSURE)
 
 
 def describe(
@@ -197,9 +207,11 @@ def _parse_slots(text: str) -> list[int]:
 
 
 def _summary(selection: "Selection") -> str:
+    from plotllm.model.tokenizer import part_token
+
     if not selection.slots:
         return f"{selection.name}: not found" + f" ({selection.text})" * bool(selection.text)
-    return f"{selection.name}: {' '.join(f'<part_{slot}>' for slot in selection.slots)}"
+    return f"{selection.name}: {' '.join(map(part_token, selection.slots))}"
 
 
 def _questions() -> Iterator[str]:

@@ -16,6 +16,7 @@ def eval_parts(
     changes: Annotated[bool, Option(help="Also turn each shape, drop its colour and thin it.")] = True,
     device: o.Device = None,
     dtype: o.Dtype = None,
+    quantize: o.Quantize = None,
 ) -> None:
     """Score `find` and `describe` against labelled points, in plain and held-out wordings."""
     import plotllm
@@ -25,7 +26,7 @@ def eval_parts(
     from plotllm.records import write_json
 
     shapes = read_part_shards(parts, split)
-    scores = evaluate_parts(plotllm.load(model, device, dtype), shapes, changes)
+    scores = evaluate_parts(plotllm.load(model, device, dtype, quantize), shapes, changes)
     print_measures(scores)
     if out:
         write_json(out, scores)

@@ -145,7 +145,7 @@ def _check_spread(xyz: np.ndarray) -> None:
     """Count distinct points only as far as the minimum, which the first few rows nearly always reach."""
     distinct, start = xyz[:0], 0
     while len(distinct) < MIN_POINTS and start < len(xyz):
-        block = xyz[start : start + min(max(start, 1024), 2**16)]
+        block = xyz[start : start + min(max(start, 128), 2**16)]
         start += len(block)
         for point in distinct:
             block = block[(block != point).any(axis=1)]

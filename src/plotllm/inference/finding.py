@@ -61,7 +61,7 @@ def _point_scores(whole: "Object", segmentation: Segmentation, phrases: Sequence
     for start in range(0, len(rest), BATCH_ANSWERS):
         some = rest[start : start + BATCH_ANSWERS]
         readings = _read(whole.respondent, network.masks, some)
-        scores |= {phrase: segmentation.select(readings, row) for row, phrase in enumerate(some)}
+        scores |= {phrase: segmentation.select(phrase, readings, row) for row, phrase in enumerate(some)}
     return [scores[phrase] for phrase in phrases]
 
 

@@ -98,7 +98,7 @@ class Model:
             raise ShapeError(f"{shape.name}: {error}") from None
         segmentation = None
         if (head := self.network.masks) is not None:
-            segmentation = Segmentation.of(self.network.encoder, head.segmenter, patches, encoding)
+            segmentation = Segmentation.of(head.segmenter, patches, encoding)
             encoding = replace(encoding, unsure=segmentation.familiarity < head.segmenter.config.unsure_below)
         return Object(self.name, Respondent(self.network, encoding), shape, up, patches, segmentation)
 

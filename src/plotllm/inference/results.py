@@ -14,7 +14,7 @@ import numpy as np
 
 from plotllm.files import Part, draw, save_parts
 from plotllm.inference.lifting import Lifted
-from plotllm.model.text import PART, cited_slots
+from plotllm.model.text import PART, UNSURE, cited_slots
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -41,15 +41,20 @@ class Showable(ABC):
 
     def save(self, path: str | os.PathLike[str], *, separate: bool = False) -> list[Path]:
         """Write .glb, .ply, .json or .png; with `separate`, one file for each part. Return the files."""
-        whole, selections, title = self._showing()
-        parts = [selection.as_part() for selection in selections]
+        whole, parts, title = self._marked()
         return save_parts(
             whole.shape, parts, path, up=whole.up, title=title, info=self.to_dict(), separate=separate
         )
 
     def picture(self) -> "Image":
+        whole, parts, title = self._marked()
+        return draw(whole.shape, parts, up=whole.up, title=title)
+
+    def _marked(self) -> tuple["Object", list[Part], str]:
         whole, selections, title = self._showing()
-        return draw(whole.shape, [selection.as_part() for selection in selections], up=whole.up, title=title)
+        if whole.unsure and self is not whole and UNSURE not in title:
+            title = f"{title}\n{UNSURE}".strip()
+        return whole, [selection.as_part() for selection in selections], title
 
     def _repr_png_(self) -> bytes:
         png = io.BytesIO()

@@ -10,14 +10,17 @@ from plotllm.geometry.colours import COLOURS
 from plotllm.geometry.patches import Patches
 from plotllm.geometry.probes import Probes
 from plotllm.geometry.surface import PLACES, Qualifiers, Surface
-from plotllm.model.encoder import PointEncoder
 from plotllm.model.encoding import Encoding
 from plotllm.model.masks import Readings
-from plotllm.model.segmenter import ProbeBatch, Segmenter, level_turn, turned
+from plotllm.model.segmenter import ProbeBatch, Segmenter
 
 LEAST_POINTS = 0.001  # share of the points that a part must win to be listed
-LEAST_MEANT = 0.1  # how sure the reader must be that a phrase means a name
-LEAST_SCORE = 0.25  # what a part that is asked for must reach somewhere
+# How sure the reader must be that a phrase means one of the object's parts:
+LEAST_NAMED = 0.2  # if it is a few words,
+LEAST_DESCRIBED = 0.03  # if it is longer,
+RIVAL = 0.3  # and as a share of its best reading, which may be a part that the object lacks
+FEW_WORDS = 3
+LEAST_SCORE = 0.4  # what a part that is asked for must reach somewhere
 CHUNK = 1024  # points at a time, which stay in the CPU's cache
 
 
@@ -30,32 +33,16 @@ class Segmentation:
 
     @classmethod
     @torch.no_grad()
-    def of(
-        cls, encoder: PointEncoder, segmenter: Segmenter, patches: Patches, encoding: Encoding
-    ) -> "Segmentation":
-        """Average over turned and mirrored views, which err in different places."""
-        device, config = encoder.cls_token.device, segmenter.config
+    def of(cls, segmenter: Segmenter, patches: Patches, encoding: Encoding) -> "Segmentation":
+        device, config = segmenter.names.weight.device, segmenter.config
+        features = torch.from_numpy(encoding.features[None]).to(device)
         probes = ProbeBatch.of([Probes.of(patches, np.arange(len(patches.xyz)))]).to(device)
-        groups, centers = (
-            torch.from_numpy(each[None]).to(device) for each in (patches.groups(), patches.centers)
+        chunks = zip(*(each.split(CHUNK, dim=1) for each in probes), strict=True)
+        named = torch.cat([segmenter(features, ProbeBatch(*chunk))[0] for chunk in chunks])
+        chances, kinds = (
+            each.softmax(dim=-1).cpu().numpy() for each in (named, segmenter.categories(features[0, 0]))
         )
-        views: list[tuple[torch.Tensor, ...]] = []
-        for turn in (level_turn(number * 3 % 8).to(device) for number in range(config.turns)):
-            features = (
-                encoder(turned(groups, turn), turned(centers, turn))
-                if views
-                else torch.from_numpy(encoding.features[None]).to(device)
-            )
-            chunks = zip(*(each.split(CHUNK, dim=1) for each in probes.turned(turn)), strict=True)
-            named = torch.cat([segmenter(features, ProbeBatch(*chunk))[0] for chunk in chunks])
-            directions = segmenter.directions(features)[0] @ turn[:2, :2]
-            directions[1] *= turn.det()
-            views.append(
-                (named.softmax(dim=1), segmenter.categories(features[0, 0]).softmax(dim=0), directions)
-            )
-        chances, kinds, facing = (
-            torch.stack(each).mean(dim=0).cpu().numpy() for each in zip(*views, strict=True)
-        )
+        facing = segmenter.directions(features)[0].cpu().numpy()
 
         numbers = np.flatnonzero(chances.max(axis=0) >= min(0.05, chances.max()))
         surface, own = Surface.of(patches, facing), chances[:, numbers]
@@ -75,26 +62,25 @@ class Segmentation:
     def named(self, name: str) -> np.ndarray:
         return self._scores(np.array(self.layout.names) == name)
 
-    def select(self, readings: Readings, row: int) -> np.ndarray:
-        """Return each point's score, which is above 0.5 where the phrase `row` of `readings` means it."""
+    def select(self, phrase: str, readings: Readings, row: int) -> np.ndarray:
+        """Return each point's score, which is above 0.5 where `phrase`, read in `row`, means it."""
         anything, half = (readings.flags[row] > 0).tolist()
         place, colour = int(readings.places[row].argmax()), int(readings.colours[row].argmax())
         wanted = Qualifiers((None, *PLACES)[place], half, (None, *COLOURS)[colour])
         if anything:
             return self.layout.narrowed(None, wanted).astype(np.float32)
-        scores = self._meant(readings.names[row].sigmoid().cpu().numpy()[self.numbers])
+        scores = self._meant(readings.names[row].sigmoid().cpu().numpy(), len(phrase.split()) > FEW_WORDS)
         kept = self.layout.narrowed(scores > 0.5, wanted)
         if kept.any() and not (scores[~kept] > 0.5).any():
             return scores
         return scores * kept[self.layout.surface.neighbours].any(axis=1) * (kept | (scores <= 0.5))
 
-    def _meant(self, weights: np.ndarray) -> np.ndarray:
-        seen = np.isin(self.layout.names, self.names)
-        # A phrase in new words may fit no name well. Then it means those of the object that it fits best.
-        best = weights[seen].max(initial=0)
-        scores = self._scores(
-            weights > max(min(best / 2, 0.5), LEAST_MEANT) if best > LEAST_MEANT else weights > 0.5
-        )
+    def _meant(self, all_weights: np.ndarray, wordy: bool) -> np.ndarray:
+        weights = all_weights[self.numbers]
+        # An unknown noun is probably a part that is not there, but an unknown description may be anything.
+        least = max(LEAST_DESCRIBED if wordy else LEAST_NAMED, RIVAL * all_weights.max())
+        best = weights[np.isin(self.layout.names, self.names)].max(initial=0)
+        scores = self._scores(weights >= (min(0.7 * best, 0.5) if best > least else 0.5))
         peak = np.sort(scores)[-min(len(scores), max(round(LEAST_POINTS * len(scores)), 3))]
         if peak < LEAST_SCORE:
             return np.zeros_like(scores)

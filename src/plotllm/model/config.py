@@ -57,7 +57,6 @@ class MaskConfig(Settings):
     names: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     width: int = Field(default=128, gt=0, multiple_of=4)
-    turns: int = Field(default=1, ge=1, le=8)  # views of an object whose results are averaged
     # Whether `find` takes its slots from the mask, in one pass, or from the language model's answer.
     chooses_slots: bool = False
     unsure_below: float = Field(default=0, ge=0, le=1)  # an object less familiar than this is flagged

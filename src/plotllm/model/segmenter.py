@@ -18,18 +18,6 @@ from plotllm.model.config import MaskConfig
 HEADS = 4
 
 
-def level_turn(number: int) -> Tensor:
-    """Return one of the eight (3, 3) ways to turn and mirror a square about +Z. The first changes nothing."""
-    x, y = [(1, 1), (-1, -1), (-1, 1), (1, -1)][number // 2]
-    turn = torch.diag(torch.tensor([x, y, 1.0]))
-    return turn[[1, 0, 2]] if number % 2 else turn
-
-
-def turned(rows: Tensor, turn: Tensor) -> Tensor:
-    """Turn the first three columns of `rows`."""
-    return torch.cat([rows[..., :3] @ turn.T, rows[..., 3:]], dim=-1)
-
-
 class ProbeBatch(NamedTuple):
     traits: Tensor  # (B, N, TRAITS)
     patches: Tensor  # (B, N, M)
@@ -38,14 +26,6 @@ class ProbeBatch(NamedTuple):
     @classmethod
     def of(cls, probes: Sequence[Probes]) -> "ProbeBatch":
         return cls(*(torch.from_numpy(np.stack(column)) for column in zip(*probes, strict=True)))
-
-    def turned(self, turn: Tensor) -> "ProbeBatch":
-        """Return the probes of the same objects after the rotation or reflection `turn` (3, 3)."""
-        place, colour, moments, shift, spacing = self.traits.split([3, 3, 6, 3, 1], dim=2)
-        square = turn @ moments[..., [0, 1, 2, 1, 3, 4, 2, 4, 5]].unflatten(2, (3, 3)) @ turn.T
-        moments = square.flatten(2)[..., [0, 1, 2, 4, 5, 8]]
-        traits = torch.cat([place @ turn.T, colour, moments, shift @ turn.T, spacing], dim=2)
-        return ProbeBatch(traits, self.patches, turned(self.links, turn))
 
     def to(self, device: torch.device) -> "ProbeBatch":
         return ProbeBatch(*(each.to(device, non_blocking=True) for each in self))

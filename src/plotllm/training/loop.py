@@ -12,6 +12,7 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from plotllm.errors import TrainingError
 from plotllm.ranks import Ranks
@@ -19,6 +20,9 @@ from plotllm.settings import Settings
 from plotllm.training.checkpoints import Checkpoints
 from plotllm.training.optimiser import OptimiserSettings
 from plotllm.training.report import Report
+
+# Not cuDNN's: it plans anew for each sequence length, which took longer than the rest of a step.
+ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class LoopSettings(Settings):
@@ -100,11 +104,12 @@ def take_step(
     torch.manual_seed(int(np.random.default_rng([settings.seed, step, ranks.rank]).integers(2**62)))
     shares, total = task.losses(step), 0.0
     while True:
-        with autocast(settings, ranks.device):
-            share = next(shares, None)
-        if share is None:
-            break
-        (share * ranks.size).backward()  # ranks average their gradients
+        with sdpa_kernel(ATTENTION):  # the backward pass too, which may recompute activations
+            with autocast(settings, ranks.device):
+                share = next(shares, None)
+            if share is None:
+                break
+            (share * ranks.size).backward()  # ranks average their gradients
         total += share.item()
     loss = sum(ranks.gather(total))
     norm = nn.utils.clip_grad_norm_(task.module.parameters(), settings.optimiser.clip)

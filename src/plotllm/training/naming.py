@@ -32,14 +32,6 @@ class NamingBatch(NamedTuple):
     def to(self, device: torch.device) -> "NamingBatch":
         return NamingBatch(self.probes.to(device), *(each.to(device) for each in self[1:]))
 
-    def turned(self, turn: Tensor) -> "NamingBatch":
-        # In a mirror, what was the left side becomes the right.
-        mirror = turn[0, 0] * turn[1, 1] - turn[0, 1] * turn[1, 0]
-        front, left = (self.facing @ turn[:2, :2].T).unbind(dim=1)
-        return self._replace(
-            probes=self.probes.turned(turn), facing=torch.stack([front, left * mirror], dim=1)
-        )
-
     def loss(self, segmenter: Segmenter, features: Tensor) -> Tensor:
         probes, names, areas, categories, facing = self.to(features.device)
         logits = segmenter(features, probes).float()

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from plotllm.ahead import Ahead, worker_count
+from plotllm.data.ahead import Ahead, worker_count
 from plotllm.data.augment import Augmenter
 from plotllm.data.built.objects import built_shapes
 from plotllm.data.labelled import UNNAMED, LabelledShape, vocabulary_of
@@ -21,9 +21,10 @@ from plotllm.geometry.probes import Probes
 from plotllm.model.config import EncoderConfig, MaskConfig
 from plotllm.model.encoder import PointEncoder
 from plotllm.model.encoding import patches_for
-from plotllm.model.segmenter import ProbeBatch, Segmenter, level_turn, turned
+from plotllm.model.segmenter import ProbeBatch, Segmenter
 from plotllm.training.loop import LoopSettings
 from plotllm.training.naming import CATEGORY_WEIGHT, NamingBatch, category_loss, name_loss
+from plotllm.training.turning import level_turn, turned, turned_naming
 
 COLOUR_WEIGHT = 0.1
 CONTENTS_WEIGHT = 0.05
@@ -140,12 +141,12 @@ class Pretraining:
         if number not in self._kept:
             made = self._batch(number) if echo else self._batches.take(number)
             self._kept[number] = Batch._make(None if each is None else each.to(self.device) for each in made)
-        batch, turn = self._kept[number], level_turn(echo * 3 % 8).to(self.device)
+        batch, turn = self._kept[number], level_turn(echo).to(self.device)
         self._kept.pop(newest - (self.recipe.echoes - 1) * ECHO_LAG - 1, None)
         with torch.autocast(self.device.type, enabled=False):
             groups, centers = turned(batch.groups.float(), turn), turned(batch.centers, turn)
             return batch._replace(
-                groups=groups, centers=centers, naming=batch.naming and batch.naming.turned(turn)
+                groups=groups, centers=centers, naming=batch.naming and turned_naming(batch.naming, turn)
             )
 
     def _overlaps(self, shape: LabelledShape, patches: Patches, named: np.ndarray) -> Iterator[float]:

@@ -16,7 +16,8 @@ from plotllm.errors import SettingError, TrainingError
 from plotllm.extras import require
 from plotllm.model.backbone import recompute_activations
 from plotllm.model.checkpoints.compact import compacted
-from plotllm.model.checkpoints.encoders import save_encoder
+from plotllm.model.checkpoints.encoders import is_whole_model, save_encoder
+from plotllm.model.checkpoints.loading import describe
 from plotllm.model.checkpoints.native import save_network
 from plotllm.model.checkpoints.source import Source
 from plotllm.model.checkpoints.weights import distinct_state
@@ -123,6 +124,8 @@ def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ran
     build = partial(starting_network, recipe, start, dtype, cache(partial(_labelled_shapes, recipe, data)))
 
     network = build()
+    if ranks.leads and network.masks is None and is_whole_model(start) and describe(start, False)[0].masks:
+        note(f"this data has no part labels, so {start.name} loses its mask head; see finetune_masks")
     make_trainable(network, recipe, ranks.device if four_bit else None)
     if recipe.gradient_checkpointing:
         recompute_activations(network.llm)

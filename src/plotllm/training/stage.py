@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plotllm.ahead import Ahead, worker_count
+from plotllm.data.ahead import Ahead, worker_count
 from plotllm.data.corpus import Corpus, Example
 from plotllm.inference.respondent import Respondent
 from plotllm.inference.sampling import Decoding

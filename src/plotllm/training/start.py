@@ -16,7 +16,7 @@ from plotllm.model.checkpoints.encoders import is_whole_model, load_featuriser, 
 from plotllm.model.checkpoints.loading import load_network
 from plotllm.model.checkpoints.source import Source
 from plotllm.model.checkpoints.weights import fill, read_weights
-from plotllm.model.config import MaskConfig, ModelConfig
+from plotllm.model.config import MaskConfig, ModelConfig, Prompts
 from plotllm.model.masks import MaskHead
 from plotllm.model.network import Network
 from plotllm.model.segmenter import Segmenter
@@ -40,7 +40,13 @@ def starting_network(
     base = earlier.config if earlier else ModelConfig(encoder=encoder.config)
     segmenter = earlier.masks.segmenter if earlier and earlier.masks else load_segmenter(source)
     config = ModelConfig.parse(merged(base.model_dump(), recipe.model), "the recipe's model")
-    config = config.model_copy(update={"masks": _mask_config(recipe, config, segmenter, shapes)})
+    masks = _mask_config(recipe, config, segmenter, shapes)
+    if masks is None and config.masks is not None and "find" not in recipe.model.get("prompts", {}):
+        # `find` becomes a question to the language model, so it must be worded as the training rows are.
+        config = config.model_copy(
+            update={"prompts": config.prompts.model_copy(update={"find": Prompts().find})}
+        )
+    config = config.model_copy(update={"masks": masks})
     if config.encoder != encoder.config:
         raise SettingError(f"model.encoder cannot differ from that of {source.name}")
 

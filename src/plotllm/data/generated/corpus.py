@@ -9,7 +9,7 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from plotllm.ahead import Ahead
+from plotllm.data.ahead import Ahead
 from plotllm.data.augment import Augmenter
 from plotllm.data.built.objects import built_shapes
 from plotllm.data.corpus import Example, shuffled_slots

@@ -42,7 +42,11 @@ def learn_vocabulary(shapes: Sequence[LabelledShape], config: ModelConfig, size:
 
 
 def open_texts(shapes: Sequence[LabelledShape], config: ModelConfig) -> Iterator[str]:
-    """Yield every word of the open wordings, spelt as questions and answers have it."""
+    """Yield the words of the open wordings and of the answers.
+
+    A word at the edge of a phrase keeps its quote mark, so it may be kept as pieces rather than whole.
+    The bundled model's vocabulary was chosen this way, and changing it means training that again.
+    """
     names, categories = vocabulary_of(shapes).values()
     nouns = [*names, *categories, *(noun for ways in phrases.WAYS.values() for noun in ways[phrases.NOUN])]
     tables = (

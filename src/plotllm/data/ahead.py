@@ -2,12 +2,13 @@
 
 import gc
 import multiprocessing
-import os
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch.utils.data import DataLoader
+
+from plotllm.data.workers import usable_cores
 
 T = TypeVar("T")
 MOST_WORKERS = 15
@@ -17,8 +18,7 @@ def worker_count(wanted: int | None, device: torch.device) -> int:
     """By default none for the CPU, whose cores are training. Workers share the data by forking."""
     if "fork" not in multiprocessing.get_all_start_methods():
         return 0
-    spare = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1
-    return wanted if wanted is not None else min(max(spare, 0), MOST_WORKERS) * (device.type == "cuda")
+    return wanted if wanted is not None else min(usable_cores() - 1, MOST_WORKERS) * (device.type == "cuda")
 
 
 class Ahead(Generic[T]):
