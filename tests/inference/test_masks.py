@@ -119,3 +119,31 @@ def test_without_a_head_the_mask_is_the_union_of_the_slots():
     chosen = whole.select([1, 4])
     assert np.array_equal(chosen.scores, np.isin(whole.labels, [1, 4])) and not chosen.unsure
     assert np.array_equal(sum(each.mask.astype(int) for each in chosen.instances), chosen.mask)
+
+
+@pytest.mark.parametrize(
+    ("question", "phrase"),
+    [
+        ("Show me the blue bit", "the blue part"),
+        ("Where is the back left leg?", "the rear left leg"),
+        ("Where are the legs?", "legs"),
+    ],
+)
+def test_answers_cite_the_slots_that_find_gives(chair, question, phrase):
+    answer, found, chat = chair.ask(question), chair.find(phrase), chair.chat()
+    assert answer.slots == found.slots and np.array_equal(answer.parts[0].mask, found.mask)
+    assert "".join(chat.stream(question)) == answer.text and chat.last == answer
+    assert len(chair.ask(question, max_new_tokens=3).token_ids) == 3
+
+
+def test_colours_are_read_off_the_points(model, chair):
+    answers = chair.ask_many(f"What colour is the {name}?" for name in ("seat", "backrest"))
+    assert [each.text for each in answers] == ["The seat is blue.", "The backrest is brown."]
+    assert "no colours" in model.open(chair.shape.cloud.xyz, up="y").ask("What colour is the seat?").text
+
+
+def test_corners_sides_and_tokens(chair):
+    x, _, z = chair.shape.anchors[chair.find("the front left leg").mask].T  # the chair faces +Z
+    assert len(x) and (x > 0).all() and (z > 0).all()
+    assert (chair.shape.anchors[chair.find("the right side").mask, 0] < 0.02).all()
+    assert np.array_equal(chair.find("<part_3>").mask, chair.labels == 3)

@@ -1,5 +1,6 @@
 """A model's points as a surface: the separate pieces of a part, and those meant by "top" or "red"."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,6 +25,13 @@ class Qualifiers:
     place: str | None = None
     half: bool = False  # "the upper half of the door", as opposed to "the upper door"
     colour: str | None = None
+
+    def title(self, names: Sequence[str] | None) -> str:
+        """Word a selection of these parts, or of any part: "top drawer", "red part"."""
+        noun = "part" if names is None else " and ".join(sorted(names))
+        noun = ("half" if names is None else f"half of the {noun}") if self.half else noun
+        title = " ".join(filter(None, [self.place, self.colour, noun]))
+        return "everything" if title == "part" else title
 
 
 @dataclass(frozen=True, eq=False)

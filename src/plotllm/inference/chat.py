@@ -23,12 +23,13 @@ class Chat:
     def ask(self, question: str, max_new_tokens: int = 128, **decoding: Any) -> Answer:
         """Answer in the light of the earlier turns. Options are those of `Object.ask`."""
         request = self._request(question, Decoding(max_new_tokens, **decoding))
-        return self._record(question, list(self._tokens(request)))
+        return self._record(self._answer(question, request))
 
     def stream(self, question: str, max_new_tokens: int = 128, **decoding: Any) -> Iterator[str]:
         """Yield the answer's text piece by piece; afterwards it is `last`.
 
-        Nothing is decoded ahead of the reader. A turn that is not read to its end is forgotten.
+        A turn that is not read to its end is forgotten. Nothing is decoded ahead of the reader, unless the
+        model's mask head has to check the whole answer first.
         """
         return self._pieces(question, self._request(question, Decoding(max_new_tokens, **decoding)))
 
@@ -48,17 +49,22 @@ class Chat:
 
     def _pieces(self, question: str, request: Request) -> Iterator[str]:
         respondent, ids, sent = self.object.respondent, [], 0
-        for token in self._tokens(request):
+        checked = self._answer(question, request) if self.object.chooses_slots else None
+        for token in checked.token_ids if checked else self._tokens(request):
             ids.append(token)
             # A character's bytes can span tokens, and until the last arrives it decodes as U+FFFD.
             text = respondent.network.text.tokenizer.decode(ids).rstrip("\ufffd").rstrip()
             if len(text) > sent:
                 yield text[sent:]
                 sent = len(text)
-        if rest := self._record(question, ids).text[sent:]:
+        answer = checked or self.object.read_answer(question, ids, request.decoding.max_new_tokens)
+        if rest := self._record(answer).text[sent:]:
             yield rest
 
-    def _record(self, question: str, ids: list[int]) -> Answer:
-        self.last = self.object.read_answer(question, ids)
-        self.history.append((question, self.last.text))
-        return self.last
+    def _answer(self, question: str, request: Request) -> Answer:
+        return self.object.read_answer(question, list(self._tokens(request)), request.decoding.max_new_tokens)
+
+    def _record(self, answer: Answer) -> Answer:
+        self.last = answer
+        self.history.append((answer.question, answer.text))
+        return answer

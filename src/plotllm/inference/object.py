@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import compress
 from numbers import Integral
 from typing import Any, overload
 
@@ -16,6 +17,7 @@ from plotllm.geometry.regions import Regions
 from plotllm.geometry.surface import Surface
 from plotllm.inference import finding
 from plotllm.inference.chat import Chat
+from plotllm.inference.grounding import grounded
 from plotllm.inference.lifting import Lifting
 from plotllm.inference.respondent import Respondent
 from plotllm.inference.results import Answer, Selection, Selections, Showable
@@ -42,7 +44,9 @@ class Object(Showable):
         self._patches = patches  # None for a pack, whose points are the patches themselves
         self._config = respondent.network.config
         self.k = self._config.k
-        self.chooses_slots = self._config.masks is not None and self._config.masks.chooses_slots
+        self.chooses_slots = segmentation is not None and bool(
+            self._config.masks and self._config.masks.chooses_slots
+        )
 
     def __repr__(self) -> str:
         return f"Object({self.shape.name!r}, up={self.up!r}, model={self.model_name!r})"
@@ -101,7 +105,7 @@ class Object(Showable):
             raise PromptError("ask_many takes a list of questions; for one, use ask")
         decoding, questions = Decoding(max_new_tokens, temperature, seed, **sampling), list(questions)
         answers = self.respondent.answers([self.respondent.request([each], decoding) for each in questions])
-        return [self.read_answer(*pair) for pair in zip(questions, answers, strict=True)]
+        return [self.read_answer(*pair, max_new_tokens) for pair in zip(questions, answers, strict=True)]
 
     @overload
     def find(self, text: str) -> Selection: ...  # type: ignore[overload-overlap]
@@ -161,8 +165,18 @@ class Object(Showable):
         """Keep the slots that this model can cite."""
         return [slot for slot in slots if slot < self.k and self._config.part_tokens]
 
-    def read_answer(self, question: str, token_ids: list[int]) -> Answer:
-        text = self.respondent.network.text.tokenizer.decode(token_ids)
+    def read_answer(self, question: str, token_ids: list[int], most: int | None = None) -> Answer:
+        words = self.respondent.network.text
+        text = words.tokenizer.decode(token_ids)
+        checked = self.chooses_slots and token_ids[-1] == words.stop_id
+        if (
+            checked
+            and self.segmentation
+            and (revised := grounded(self, self.segmentation, question, text)) != text
+        ):
+            turn = words.dialogue(["?", revised])
+            token_ids = list(compress(turn.ids, turn.labelled))[:most]
+            text = words.tokenizer.decode(token_ids)
         return Answer(text, self.known_slots(cited_slots(text)), token_ids, question, self)
 
     def provenance(self) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """The mask head's view of one object: each point's part, and the points that a phrase means."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +24,23 @@ RIVAL = 0.3  # and as a share of its best reading, which may be a part that the 
 FEW_WORDS = 3
 LEAST_SCORE = 0.4  # what a part that is asked for must reach somewhere
 CHUNK = 1024  # points at a time, which stay in the CPU's cache
+
+SIDE = re.compile(r"(?:the |its )?(left|right)(?: side)?\.?")
+CORNER_WORDS = {"rear": "back", "hind": "back", "upper": "top", "lower": "bottom"}
+_ENDS = "|".join(["front", "back", "top", "bottom", *CORNER_WORDS])
+CORNER = re.compile(
+    rf"\b(?:(?:{_ENDS})[ -](?:left|right)|(?:left|right)[ -](?:front|back|rear|hind))\b", re.I
+)
+
+
+class Found(NamedTuple):
+    scores: np.ndarray  # (N,) of the model's points
+    title: str
+    specific: bool  # by a name or a colour; a bare place may refer to an earlier turn
+
+    @property
+    def mask(self) -> np.ndarray:
+        return self.scores > 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,21 +78,40 @@ class Segmentation:
         least = max(LEAST_POINTS * len(self.chances), 3)
         return sorted(name for name, size in zip(self.layout.names, sizes, strict=True) if size >= least)
 
-    def named(self, name: str) -> np.ndarray:
-        return self._scores(np.array(self.layout.names) == name)
+    def plainly(self, phrase: str) -> Found | None:
+        """Select by one of the object's own part names, or by a bare place. These need no reading."""
+        phrase = phrase.lower()
+        if phrase in self.names:
+            return Found(self._scores(np.array(self.layout.names) == phrase), phrase, True)
+        if side := SIDE.fullmatch(phrase):
+            return self._any_part(Qualifiers(side[1], half=True))
+        return None
 
-    def select(self, phrase: str, readings: Readings, row: int) -> np.ndarray:
-        """Return each point's score, which is above 0.5 where `phrase`, read in `row`, means it."""
+    def select(self, phrase: str, readings: Readings, row: int, guess: bool = True) -> Found:
+        """Select what `phrase`, read in `row`, means. With `guess`, a long one gets its best fit."""
         anything, half = (readings.flags[row] > 0).tolist()
         place, colour = int(readings.places[row].argmax()), int(readings.colours[row].argmax())
         wanted = Qualifiers((None, *PLACES)[place], half, (None, *COLOURS)[colour])
         if anything:
-            return self.layout.narrowed(None, wanted).astype(np.float32)
-        scores = self._meant(readings.names[row].sigmoid().cpu().numpy(), len(phrase.split()) > FEW_WORDS)
-        kept = self.layout.narrowed(scores > 0.5, wanted)
-        if kept.any() and not (scores[~kept] > 0.5).any():
-            return scores
-        return scores * kept[self.layout.surface.neighbours].any(axis=1) * (kept | (scores <= 0.5))
+            return self._any_part(wanted)
+        wordy = guess and len(phrase.split()) > FEW_WORDS
+        scores = self._meant(readings.names[row].sigmoid().cpu().numpy(), wordy)
+        kept = part = scores > 0.5
+        names = [name for name in self.names if part[self.layout.named([name])].mean() > 0.5]
+        first = None
+        if corner := CORNER.search(phrase):  # the reader gives only one place
+            first, second = (
+                CORNER_WORDS.get(word, word) for word in corner[0].lower().replace("-", " ").split()
+            )
+            kept, wanted = self.layout.narrowed(kept, Qualifiers(first)), replace(wanted, place=second)
+        kept = self.layout.narrowed(kept, wanted)
+        if not np.array_equal(kept, part):
+            scores = scores * kept[self.layout.surface.neighbours].any(axis=1) * (kept | ~part)
+        return Found(scores, " ".join(filter(None, [first, wanted.title(names or None)])), True)
+
+    def _any_part(self, wanted: Qualifiers) -> Found:
+        scores = self.layout.narrowed(None, wanted).astype(np.float32)
+        return Found(scores, wanted.title(None), wanted.colour is not None)
 
     def _meant(self, all_weights: np.ndarray, wordy: bool) -> np.ndarray:
         weights = all_weights[self.numbers]

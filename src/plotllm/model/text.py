@@ -1,7 +1,7 @@
 """Dialogues as token ids (Appendix D)."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from plotllm.errors import ModelError
 from plotllm.model.config import ModelConfig
@@ -10,6 +10,7 @@ from plotllm.model.tokenizer import POINT_END, POINT_PATCH, POINT_START, Markup,
 
 PART = re.compile(r"<part_(\d{1,9})>", re.IGNORECASE | re.ASCII)
 ABSENT = "I see no such part."
+COLOURLESS = "This object has no colours."
 UNSURE = (
     "I am not sure: this object is unlike those I learnt from. Try the 7B model, jintangx/3D-PLOT-LLM-7B."
 )
@@ -24,6 +25,11 @@ def list_slots(slots: Iterable[int]) -> str:
     """Return "A", "A and B" or "A, B, and C"."""
     *rest, last = map(part_token, slots)
     return " and ".join([*rest, last]) if len(rest) < 2 else f"{', '.join(rest)}, and {last}"
+
+
+def cite(parts: Mapping[str, Iterable[int]]) -> str:
+    """Return "name: <part_1> <part_4>; name: <part_2>"."""
+    return "; ".join(f"{name}: {' '.join(map(part_token, slots))}" for name, slots in parts.items())
 
 
 def needed_tokens(config: ModelConfig) -> list[str]:

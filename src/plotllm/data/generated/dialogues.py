@@ -11,7 +11,7 @@ from plotllm.data.generated import wordings as words
 from plotllm.data.labelled import LabelledShape
 from plotllm.data.slots import LEAST_POINTS, Overlap
 from plotllm.model.config import Prompts
-from plotllm.model.text import ABSENT, list_slots
+from plotllm.model.text import ABSENT, cite, list_slots
 from plotllm.model.tokenizer import part_token
 
 UNKNOWN = "I do not know that word."
@@ -187,7 +187,7 @@ class Writer:
 
     @staticmethod
     def _cite(facts: Facts, names: Sequence[str]) -> str:
-        return "; ".join(f"{name}: {' '.join(map(part_token, facts.slots[name]))}" for name in names)
+        return cite({name: facts.slots[name] for name in names})
 
     @staticmethod
     def _explain(name: str) -> str:

@@ -17,7 +17,7 @@ from plotllm.data.layout import PartLayout
 from plotllm.geometry.colours import COLOURS
 from plotllm.geometry.surface import PLACES, Qualifiers
 from plotllm.model.config import Prompts
-from plotllm.model.text import ABSENT, UNSURE
+from plotllm.model.text import ABSENT, COLOURLESS, UNSURE, cite
 from plotllm.model.tokenizer import part_token
 
 PLAIN = Qualifiers()
@@ -74,7 +74,7 @@ class OpenWriter(Writer):
         """Return a question and its answer, and sometimes a follow-up."""
         if rng.random() < 0.42:
             request = self._request(facts, layout, rng)
-            question, answer = self._as_question(facts, request, rng), _cited(request.found)
+            question, answer = self._as_question(facts, request, rng), cite(request.found) or ABSENT
             if request.meaning.anything:  # colours and places need no knowledge of the object
                 return [question, answer]
             if unsure and request.found:
@@ -120,12 +120,12 @@ class OpenWriter(Writer):
         form = rng.choice(
             ["And {x}?", "Just {x}.", "Only {x}", "What about {x}?", "Show me {x}.", "Where is {x}?"]
         )
-        return [form.format(x=one), _cited(_found(layout, [name], wanted))]
+        return [form.format(x=one), cite(_found(layout, [name], wanted)) or ABSENT]
 
     def _colour(self, layout: PartLayout, name: str, subject: str, rng: Random) -> Turn:
         question, colours = rng.choice(self.questions["colour"]).format(x=subject), layout.surface.colours
         if colours is None:
-            return question, "This object has no colours."
+            return question, COLOURLESS
         counts = np.bincount(colours[layout.named([name])], minlength=len(COLOURS))
         return question, f"The {name} is {COLOURS[counts.argmax()]}."
 
@@ -201,11 +201,4 @@ class OpenWriter(Writer):
 
 def _found(layout: PartLayout, names: Sequence[str] | None, wanted: Qualifiers) -> dict[str, list[int]]:
     slots = layout.slots_of(layout.narrowed(None if names is None else layout.named(names), wanted))
-    noun = "part" if names is None else " and ".join(sorted(names))
-    noun = ("half" if names is None else f"half of the {noun}") if wanted.half else noun
-    title = " ".join(filter(None, [wanted.place, wanted.colour, noun]))
-    return {"everything" if title == "part" else title: slots} if slots else {}
-
-
-def _cited(found: dict[str, list[int]]) -> str:
-    return "; ".join(f"{name}: {' '.join(map(part_token, slots))}" for name, slots in found.items()) or ABSENT
+    return {wanted.title(names): slots} if slots else {}
