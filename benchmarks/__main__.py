@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 NAMES = ["geometry", "files", "command", "questions", "prepare", "training", "evaluation", "server"]
-NAMES += ["decoding", "loading", "accuracy", "peaks"]
+NAMES += ["masks", "decoding", "loading", "accuracy", "peaks"]
 
 
 def main() -> None:

@@ -91,6 +91,9 @@ def _talked(opened: Object, shape: LabelledShape) -> Iterator[Score]:
     facts = Facts.of(shape, opened.labels, shape.part, opened.k)
     yield "Objects flagged as unfamiliar", opened.unsure
     yield "Captions that name the category", shape.category in opened.describe().lower()
+    listed = {each.name for each in opened.ask("Name all the parts.").parts}
+    yield from (("Listed parts that are there", name in shape.names) for name in listed)
+    yield from (("Parts that are listed", name in listed) for name in facts.slots)
     descriptions = opened.ask_many(opened.describing(facts.slots[name]) for name in facts.kept)
     answers = opened.ask_many(f"Where is the {name}?" for name in facts.kept)
     for name, description, answer in zip(facts.kept, descriptions, answers, strict=True):
