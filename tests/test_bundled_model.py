@@ -47,7 +47,7 @@ def test_validation_scores_meet_their_floors(model, shared):
         "Jaccard, held-out wordings": 0.65,
         "Mask mIoU": 0.6,
         "Descriptions that name the part": 0.7,
-        "Absent parts left empty: held-out wordings": 0.85,
+        "Absent parts left empty: held-out wordings": 0.9,
         "Absent parts left empty: names from other categories": 0.9,
     }
     assert scores["Jaccard"]["count"] > 100

@@ -45,9 +45,7 @@ def refined(whole: "Object", selections: Sequence[Selection]) -> list[Selection]
     return results
 
 
-def look_up(
-    whole: "Object", segmentation: Segmentation, phrases: Sequence[str], guess: bool = True
-) -> list[Found]:
+def look_up(whole: "Object", segmentation: Segmentation, phrases: Sequence[str]) -> list[Found]:
     head = whole.respondent.network.masks
     assert head is not None
     found = {phrase: plain for phrase in phrases if (plain := segmentation.plainly(phrase))}
@@ -55,9 +53,7 @@ def look_up(
     for start in range(0, len(rest), BATCH_ANSWERS):
         some = rest[start : start + BATCH_ANSWERS]
         readings = _read(whole.respondent, head, some)
-        found |= {
-            phrase: segmentation.select(phrase, readings, row, guess) for row, phrase in enumerate(some)
-        }
+        found |= {phrase: segmentation.select(phrase, readings, row) for row, phrase in enumerate(some)}
     return [found[phrase] for phrase in phrases]
 
 

@@ -24,7 +24,7 @@ GUESS = f"{UNSURE} Perhaps, "
 
 def grounded(whole: "Object", segmentation: Segmentation, question: str, answer: str) -> str:
     def asked() -> list[Found]:
-        (found,) = look_up(whole, segmentation, [question[-LONGEST:]], guess=False)
+        (found,) = look_up(whole, segmentation, [question[-LONGEST:]])
         return [found] if found.specific and found.mask.any() else []
 
     if colour := COLOUR_ANSWER.fullmatch(answer):

@@ -17,11 +17,8 @@ from plotllm.model.masks import Readings
 from plotllm.model.segmenter import ProbeBatch, Segmenter
 
 LEAST_POINTS = 0.001  # share of the points that a part must win to be listed
-# How sure the reader must be that a phrase means one of the object's parts:
-LEAST_NAMED = 0.2  # if it is a few words,
-LEAST_DESCRIBED = 0.03  # if it is longer,
-RIVAL = 0.3  # and as a share of its best reading, which may be a part that the object lacks
-FEW_WORDS = 3
+LEAST_MEANT = 0.25  # how sure the reader must be that a phrase means one of the object's parts
+RIVAL = 0.3  # the same as a share of its best reading, which may be a part that the object lacks
 LEAST_SCORE = 0.4  # what a part that is asked for must reach somewhere
 CHUNK = 1024  # points at a time, which stay in the CPU's cache
 
@@ -87,15 +84,14 @@ class Segmentation:
             return self._any_part(Qualifiers(side[1], half=True))
         return None
 
-    def select(self, phrase: str, readings: Readings, row: int, guess: bool = True) -> Found:
-        """Select what `phrase`, read in `row`, means. With `guess`, a long one gets its best fit."""
+    def select(self, phrase: str, readings: Readings, row: int) -> Found:
+        """Select what `phrase`, read in `row`, means."""
         anything, half = (readings.flags[row] > 0).tolist()
         place, colour = int(readings.places[row].argmax()), int(readings.colours[row].argmax())
         wanted = Qualifiers((None, *PLACES)[place], half, (None, *COLOURS)[colour])
         if anything:
             return self._any_part(wanted)
-        wordy = guess and len(phrase.split()) > FEW_WORDS
-        scores = self._meant(readings.names[row].sigmoid().cpu().numpy(), wordy)
+        scores = self._meant(readings.names[row].sigmoid().cpu().numpy())
         kept = part = scores > 0.5
         names = [name for name in self.names if part[self.layout.named([name])].mean() > 0.5]
         first = None
@@ -113,10 +109,9 @@ class Segmentation:
         scores = self.layout.narrowed(None, wanted).astype(np.float32)
         return Found(scores, wanted.title(None), wanted.colour is not None)
 
-    def _meant(self, all_weights: np.ndarray, wordy: bool) -> np.ndarray:
+    def _meant(self, all_weights: np.ndarray) -> np.ndarray:
         weights = all_weights[self.numbers]
-        # An unknown noun is probably a part that is not there, but an unknown description may be anything.
-        least = max(LEAST_DESCRIBED if wordy else LEAST_NAMED, RIVAL * all_weights.max())
+        least = max(LEAST_MEANT, RIVAL * all_weights.max())
         best = weights[np.isin(self.layout.names, self.names)].max(initial=0)
         scores = self._scores(weights >= (min(0.7 * best, 0.5) if best > least else 0.5))
         peak = np.sort(scores)[-min(len(scores), max(round(LEAST_POINTS * len(scores)), 3))]
