@@ -27,7 +27,7 @@ def run() -> tuple[list[dict[str, object]], float]:
     mesh = trimesh.util.concatenate(examples.chair().dump())
     sources = {
         "the example chair": examples.chair(),
-        "a million faces": mesh.subdivide().subdivide().subdivide(),
+        "the same, finely divided": mesh.subdivide().subdivide().subdivide(),
         "ten million points": trimesh.sample.sample_surface(mesh, 10_000_000, seed=0)[0],
     }
     decoder = model.network.llm.base_model

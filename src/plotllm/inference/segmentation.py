@@ -22,7 +22,7 @@ RIVAL = 0.3  # the same as a share of its best reading, which may be a part that
 LEAST_SCORE = 0.4  # what a part that is asked for must reach somewhere
 CHUNK = 1024  # points at a time, which stay in the CPU's cache
 
-SIDE = re.compile(r"(?:the |its )?(left|right)(?: side)?\.?")
+SIDE = re.compile(r"(?:its )?(left|right)(?: side)?")
 CORNER_WORDS = {"rear": "back", "hind": "back", "upper": "top", "lower": "bottom"}
 _ENDS = "|".join(["front", "back", "top", "bottom", *CORNER_WORDS])
 CORNER = re.compile(
@@ -77,7 +77,7 @@ class Segmentation:
 
     def plainly(self, phrase: str) -> Found | None:
         """Select by one of the object's own part names, or by a bare place. These need no reading."""
-        phrase = phrase.lower()
+        phrase = phrase.lower().removeprefix("the ").removesuffix(".")
         if phrase in self.names:
             return Found(self._scores(np.array(self.layout.names) == phrase), phrase, True)
         if side := SIDE.fullmatch(phrase):
