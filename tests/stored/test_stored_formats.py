@@ -10,7 +10,7 @@ from small_data import read
 
 import plotllm
 from plotllm.data.features import open_features
-from plotllm.model.checkpoints.encoders import load_featuriser
+from plotllm.model.checkpoints.encoders import load_featuriser, load_segmenter
 from plotllm.model.checkpoints.source import Source
 from plotllm.training.run import train
 
@@ -39,3 +39,11 @@ def test_a_training_checkpoint_resumes(expected, capsys):
     train("run.toml", out=Path("stopped"), device="cpu")
     assert "resuming after step 2" in capsys.readouterr().err
     assert read(Path("stopped/run/scores.json"))["loss"] == pytest.approx(expected["loss"], abs=1e-4)
+
+
+@pytest.mark.parametrize("expected", ["v2"], indirect=True)
+def test_a_mask_head_and_eight_bit_matrices_open(expected):
+    opened = plotllm.load("model", "cpu").open(blob())
+    assert opened.find(expected["name"]).scores[:20] == pytest.approx(expected["scores"], abs=1e-3)
+    assert opened.ask("What is <part_1>?", 8).token_ids == expected["token_ids"]
+    assert load_segmenter(Source.find("encoder")).names.bias.tolist() == expected["bias"]
