@@ -13,16 +13,19 @@ from scipy.spatial.transform import Rotation
 
 from plotllm.data.generated import phrases
 from plotllm.data.generated.dialogues import Facts, Writer
-from plotllm.data.labelled import LabelledShape
+from plotllm.data.generated.wordings import read_tables
+from plotllm.data.labelled import LabelledShape, vocabulary_of
+from plotllm.evaluation.meshes import LEAST_POINTS
 from plotllm.evaluation.statistics import bootstrap
 from plotllm.geometry.cloud import Cloud
 from plotllm.inference.model import Model
 from plotllm.inference.object import Object
 from plotllm.metrics.slots import jaccard
+from plotllm.metrics.words import named_parts
 from plotllm.progress import progress
 
 HELD_OUT = Path(__file__).with_name("held_out.toml")
-LEAST_POINTS = 50
+DESCRIPTIONS = read_tables("descriptions.toml")["parts"]
 WORDINGS = ("synonym", "function", "sentence", "caption")
 Score = tuple[str, float]
 
@@ -54,23 +57,26 @@ def evaluate_parts(
         tomllib.loads(HELD_OUT.read_text(encoding="utf-8")),
         Writer(shapes, model.config.prompts),
     )
+    names = vocabulary_of(shapes)["names"]
     rows: dict[str, list[tuple[LabelledShape, float]]] = defaultdict(list)
     with progress("Objects", len(shapes)) as advance:
         for number, shape in enumerate(shapes):
             rng, opened = np.random.default_rng(number), model.open(shape.cloud)
             large = [name for i, name in enumerate(shape.names) if (shape.part == i).sum() >= LEAST_POINTS]
+            facts = _facts(opened, shape)
             scores = [
-                *_found(opened, shape, large),
-                *_talked(opened, shape),
-                *_reworded(opened, shape, wordings["parts"].get(shape.category, {})),
+                *_found(opened, shape, facts, large),
+                *_talked(opened, facts, names),
+                *_reworded(opened, facts, wordings["parts"].get(shape.category, {})),
                 *_absent(opened, shape, writer, wordings["absent"].get(shape.category, []), rng),
                 *_painted(model, shape, large, rng),
             ]
             for name, change in CHANGES.items() if changes else ():
                 changed = change(shape, rng)
+                other = model.open(changed.cloud)
                 scores += [
                     (f"{key}, {name}", value)
-                    for key, value in _found(model.open(changed.cloud), changed, large)
+                    for key, value in _found(other, changed, _facts(other, changed), large)
                 ]
             for measure, value in scores:
                 rows[measure].append((shape, float(value)))
@@ -78,8 +84,11 @@ def evaluate_parts(
     return {measure: _summary(rows[measure]) for measure in sorted(rows, key=str.lower)}
 
 
-def _found(opened: Object, shape: LabelledShape, large: Sequence[str]) -> Iterator[Score]:
-    facts = Facts.of(shape, opened.labels, shape.part, opened.k)
+def _facts(opened: Object, shape: LabelledShape) -> Facts:
+    return Facts.of(shape, opened.labels, shape.part, opened.k)
+
+
+def _found(opened: Object, shape: LabelledShape, facts: Facts, large: Sequence[str]) -> Iterator[Score]:
     for name, found in zip(shape.names, opened.find([f"the {name}" for name in shape.names]), strict=True):
         if name in facts.kept:
             yield "Jaccard", jaccard(found.slots, facts.slots[name])
@@ -87,24 +96,24 @@ def _found(opened: Object, shape: LabelledShape, large: Sequence[str]) -> Iterat
             yield "Mask mIoU", _iou(found.mask, shape.part == shape.names.index(name))
 
 
-def _talked(opened: Object, shape: LabelledShape) -> Iterator[Score]:
-    facts = Facts.of(shape, opened.labels, shape.part, opened.k)
+def _talked(opened: Object, facts: Facts, names: Sequence[str]) -> Iterator[Score]:
     yield "Objects flagged as unfamiliar", opened.unsure
-    yield "Captions that name the category", shape.category in opened.describe().lower()
+    yield "Captions that name the category", facts.category in opened.describe().lower()
     listed = {each.name for each in opened.ask("Name all the parts.").parts}
-    yield from (("Listed parts that are there", name in shape.names) for name in listed)
+    yield from (("Listed parts that are there", name in facts.names) for name in listed)
     yield from (("Parts that are listed", name in listed) for name in facts.slots)
     descriptions = opened.ask_many(opened.describing(facts.slots[name]) for name in facts.kept)
     answers = opened.ask_many(f"Where is the {name}?" for name in facts.kept)
     for name, description, answer in zip(facts.kept, descriptions, answers, strict=True):
-        yield "Descriptions that name the part", name in description.text.lower()
+        yield "Descriptions that name the part", name in named_parts(description.text, names)
         yield "Jaccard, asked in a chat", jaccard(answer.slots, facts.slots[name])
 
 
-def _reworded(opened: Object, shape: LabelledShape, wordings: dict[str, list[str]]) -> Iterator[Score]:
-    facts = Facts.of(shape, opened.labels, shape.part, opened.k)
+def _reworded(opened: Object, facts: Facts, wordings: dict[str, list[str]]) -> Iterator[Score]:
     for name in (name for name in facts.kept if name in wordings):
         taught = [name, *(way for ways in phrases.WAYS[name] for way in ways)]
+        described = DESCRIPTIONS.get(facts.category, {}).get(name, "")
+        taught += [each.lower().removeprefix("the ").rstrip("?") for each in phrases.items(described)]
         for kind, found in zip(WORDINGS, opened.find(wordings[name]), strict=True):
             score = jaccard(found.slots, facts.slots[name])
             yield "Jaccard, held-out wordings", score

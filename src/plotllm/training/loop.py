@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from plotllm.devices import has_fast_bfloat16
 from plotllm.errors import TrainingError
 from plotllm.ranks import Ranks
 from plotllm.settings import Settings
@@ -78,11 +79,7 @@ def fit(task: Task, settings: LoopSettings, folder: Path, ranks: Ranks) -> dict[
 
 def computes_in_bfloat16(settings: LoopSettings, device: torch.device) -> bool:
     """Emulated bfloat16 is several times slower than float32, so it is used only where it is native."""
-    if settings.precision != "bfloat16":
-        return False
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return settings.precision == "bfloat16" and has_fast_bfloat16(device)
 
 
 def autocast(settings: LoopSettings, device: torch.device) -> AbstractContextManager[object]:

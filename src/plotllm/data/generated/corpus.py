@@ -17,7 +17,6 @@ from plotllm.data.generated.dialogues import Facts, Writer
 from plotllm.data.generated.open_dialogues import OpenWriter
 from plotllm.data.generated.views import Sketch
 from plotllm.data.labelled import LabelledShape
-from plotllm.geometry.partition import partition
 from plotllm.geometry.regions import Regions
 from plotllm.model.config import ModelConfig
 from plotllm.model.encoding import Encoding
@@ -89,7 +88,7 @@ class GeneratedCorpus:
         chunks = [
             range(start, min(start + CHUNK, self.sequences)) for start in range(0, self.sequences, CHUNK)
         ]
-        config, encoder = self.network.config, self.network.encoder
+        featuriser = self.network.featuriser
 
         def sketched(chunk: int) -> tuple[list[Sketch], Tensor]:
             sketches, patches = zip(
@@ -100,16 +99,14 @@ class GeneratedCorpus:
         first, encoded = Ahead(sketched, len(chunks), workers), []
         for sketches, groups in map(first.take, range(len(chunks))):
             centers = torch.from_numpy(np.stack([sketch.centers for sketch in sketches]))
-            features = encoder(groups.to(self.network.device), centers.to(self.network.device))
+            features = featuriser.encoder(groups.to(self.network.device), centers.to(self.network.device))
             encoded.append(list(zip(sketches, features.half().cpu().numpy(), strict=True)))
 
         def partitioned(chunk: int) -> list[tuple[Regions, Facts]]:
             found = []
             for sketch, features in encoded[chunk]:
-                regions = partition(
-                    sketch.centers, features[1:].astype(np.float32), config.k, config.partition
-                )
-                found.append((regions, sketch.facts(Encoding(features, sketch.centers, regions))))
+                encoding = featuriser.partitioned(sketch.centers, features.astype(np.float32))
+                found.append((encoding.regions, sketch.facts(encoding)))
             return found
 
         second = Ahead(partitioned, len(chunks), workers)
