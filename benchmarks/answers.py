@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.peaks import least_seconds
-from plotllm.inference.decoding import Request
-from plotllm.inference.sampling import Decoding
+from plotllm.engines.decoding import Decoding, Request
 from plotllm.model.encoding import Encoding, PointBatch
 from plotllm.model.network import Network
 from plotllm.model.quantized import QuantizedLinear

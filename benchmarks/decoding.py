@@ -8,7 +8,7 @@ from benchmarks.answers import answers_limit, check_greedy, pass_limit, plain_an
 from benchmarks.models import answering_network, random_cloud, random_words
 from benchmarks.timing import row, seconds
 from plotllm import Model
-from plotllm.inference.sampling import Decoding
+from plotllm.engines.decoding import Decoding
 
 NEW_TOKENS = 128
 REPEATS = 5

@@ -12,9 +12,10 @@ from benchmarks.answers import answers_limit, check_greedy, plain_answers
 from benchmarks.models import answering_network, random_encoding, random_words
 from benchmarks.timing import row, seconds
 from plotllm.data.annotations import Row
+from plotllm.engines.pytorch import TorchEngine
+from plotllm.engines.respondent import Respondent
 from plotllm.evaluation.answering import Question, answer, decoding_for
 from plotllm.evaluation.benchmarks import C2S, S2C
-from plotllm.inference.respondent import Respondent
 from plotllm.model.config import Prompts
 from plotllm.model.encoding import Encoding
 from plotllm.model.network import Network
@@ -54,13 +55,13 @@ def workload() -> list[Question]:
 
 def our_answers(network: Network, questions: Sequence[Question]) -> dict[Question, list[int]]:
     with tempfile.TemporaryDirectory() as cache:
-        return answer(network, "benchmark", questions, Path(cache), Ranks(network.device))
+        return answer(TorchEngine(network), "benchmark", questions, Path(cache), Ranks(network.device))
 
 
 def run(size: str = "small") -> tuple[list[dict[str, object]], float]:
     network, questions = answering_network(size), workload()
     encodings = {each: each.source[each.row.object_id] for each in questions}
-    requests = {each: each.request(Respondent(network, encodings[each])) for each in questions}
+    requests = {each: each.request(Respondent(TorchEngine(network), encodings[each])) for each in questions}
     ours, plain = our_answers(network, questions), {}
 
     def baseline(asked: Sequence[Question]) -> None:

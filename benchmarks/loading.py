@@ -15,7 +15,7 @@ import torch
 import plotllm
 from benchmarks.answers import answers_limit, pass_limit
 from benchmarks.models import answering_network, random_cloud
-from plotllm.inference.sampling import Decoding
+from plotllm.engines.decoding import Decoding
 from plotllm.model.checkpoints.weights import distinct_state
 from plotllm.model.quantized import KINDS
 

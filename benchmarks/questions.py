@@ -5,8 +5,9 @@ import numpy as np
 from benchmarks.answers import answers_limit, check_greedy, plain_answers
 from benchmarks.models import answering_network, random_encoding, random_words
 from benchmarks.timing import row, seconds
-from plotllm.inference.respondent import Respondent
-from plotllm.inference.sampling import Decoding
+from plotllm.engines.decoding import Decoding
+from plotllm.engines.pytorch import TorchEngine
+from plotllm.engines.respondent import Respondent
 
 NEW_TOKENS = 16
 
@@ -14,7 +15,7 @@ NEW_TOKENS = 16
 def run(size: str = "small") -> tuple[list[dict[str, object]], float]:
     network, encoding, rng = answering_network(size), random_encoding(0), np.random.default_rng(0)
     questions = [random_words(rng, int(count)) for count in rng.integers(6, 24, 16)]
-    opened, whole, first = Respondent(network, encoding), Decoding(NEW_TOKENS), Decoding(1)
+    opened, whole, first = Respondent(TorchEngine(network), encoding), Decoding(NEW_TOKENS), Decoding(1)
     requests = [opened.request([question], whole) for question in questions]
     prompts = [each.prompt for each in requests]
 
@@ -25,7 +26,7 @@ def run(size: str = "small") -> tuple[list[dict[str, object]], float]:
     for each in zip(prompts, answers, plain_answers(network, encoding, prompts, whole), strict=True):
         check_greedy(network, encoding, *each)
     plain = seconds(lambda: plain_answers(network, encoding, prompts, whole), 1, warm=False)
-    shared = seconds(lambda: ours(Respondent(network, encoding), questions, whole), warm=False)
+    shared = seconds(lambda: ours(Respondent(TorchEngine(network), encoding), questions, whole), warm=False)
     further = row(
         "a further question, to the first token",
         seconds(lambda: plain_answers(network, encoding, prompts[:1], first)),

@@ -10,9 +10,10 @@ from small_data import dialogue, read, write, write_partverse
 import plotllm
 from plotllm.data.annotations import read_rows
 from plotllm.data.features import open_features
+from plotllm.engines.decoding import Decoding
+from plotllm.engines.pytorch import TorchEngine
+from plotllm.engines.respondent import Respondent
 from plotllm.evaluation.slot_scores import ALL_SLOTS, GOLD
-from plotllm.inference.respondent import Respondent
-from plotllm.inference.sampling import Decoding
 
 C2S = "eval_c2s_partverse_caption2slots_pred.json"
 S2C = "eval_s2c_partverse_slots2caption_pred_run{}.json"
@@ -46,7 +47,7 @@ def test_a_built_set_gives_every_table_and_file(succeed, quick, built, tiny_fold
     network, rows = plotllm.load(tiny_folder, "cpu").network, read_rows(built / "eval_c2s.json")
     features, written = open_features(built / "features", network.featuriser), read(tmp_path / C2S)
     for row, line in zip(rows, written["results"], strict=True):
-        alone = Respondent(network, features[row.object_id])
+        alone = Respondent(TorchEngine(network), features[row.object_id])
         [tokens] = alone.answers([alone.request(row.turns[:1], Decoding(12))])
         assert (line["object_id"], line["gold"]) == (row.object_id, row.turns[1])
         assert line["prediction"] == network.text.tokenizer.decode(tokens)

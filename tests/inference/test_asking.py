@@ -10,7 +10,7 @@ from miniature import FAMILIES, blob, tiny_model
 
 import plotllm
 from plotllm import PlotLLMError
-from plotllm.inference.sampling import Decoding, Sampler
+from plotllm.engines.decoding import Decoding, Sampler
 from plotllm.model.backbone import check_backbone, language_config, new_language_model
 from plotllm.model.encoding import PointBatch
 

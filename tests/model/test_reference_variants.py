@@ -8,7 +8,7 @@ import torch
 
 import plotllm
 from plotllm.data.packs import read_pack
-from plotllm.inference.prefix import Prefix
+from plotllm.engines.growing_cache import TorchPrefix
 from plotllm.model.backbone import hidden_states
 from plotllm.model.checkpoints.released import stored_name
 from plotllm.model.encoding import PointBatch
@@ -53,7 +53,7 @@ def test_prompt_ids_and_logits(variant, cases):
     for case in expected["prompts"].values():
         ids = network.text.dialogue(turns_of(case)).ids
         assert network.text.prefix(512) + ids == expand(case["input_ids"])
-        prefix = Prefix.compute(network, pack(cases, case["object"], network))
+        prefix = TorchPrefix.compute(network, pack(cases, case["object"], network))
         layout = prefix.layout.extended(
             range(len(prefix), len(prefix) + len(ids)), [1] * len(ids), [1] * len(ids)
         )

@@ -29,12 +29,13 @@ def ask(
     device: o.Device = None,
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
+    engine: o.Engine = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Ask one question about a 3D file."""
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
     answer = job.open(file).ask(question, max_new_tokens, temperature, seed)
     job.show(answer, answer.text)
 
@@ -54,6 +55,7 @@ def find(
     device: o.Device = None,
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
+    engine: o.Engine = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Select the part that each phrase describes.
@@ -64,7 +66,7 @@ def find(
     from plotllm.cli.job import Job
     from plotllm.progress import note
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
     paths, phrases = _split_arguments(arguments)
 
     def answer(opened: "Object") -> "Selection | Selections":
@@ -96,6 +98,7 @@ def describe(
     device: o.Device = None,
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
+    engine: o.Engine = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Describe an object, or some of its regions.
@@ -105,7 +108,7 @@ def describe(
     from plotllm.cli.batch import is_batch, run_batch
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
     slots = None if parts is None else _parse_slots(parts)
 
     def answer(opened: "Object") -> "Answer":
@@ -130,6 +133,7 @@ def chat(
     device: o.Device = None,
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
+    engine: o.Engine = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Talk about a 3D file, one question a line.
@@ -139,7 +143,7 @@ def chat(
     from plotllm.cli.job import Job
     from plotllm.progress import note
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
     conversation = job.open(file).chat()
     for question in _questions():
         if question == "/new":
@@ -167,12 +171,13 @@ def regions(
     device: o.Device = None,
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
+    engine: o.Engine = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Show or export the regions that <part_0>, <part_1>, ... stand for."""
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
     opened = job.open(file)
     table = opened.to_dict()
     lines = [

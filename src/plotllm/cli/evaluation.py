@@ -50,6 +50,7 @@ def evaluate(
     device: o.Device = None,
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
+    engine: o.Engine = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Evaluate a model on a dataset, beside the paper's numbers. Run it again to resume."""
@@ -69,7 +70,7 @@ def evaluate(
     )
     find_question_sets(data)  # a wrong folder should not have to wait for a 7B model
     ranks = Ranks.join(device)
-    loaded = plotllm.load(model, ranks.device, dtype, quantize, group_patches=group_patches)
+    loaded = plotllm.load(model, ranks.device, dtype, quantize, engine=engine, group_patches=group_patches)
     if entry := run.evaluate(loaded, data, out, options, scoring, ranks):
         print_tables([entry, Entry.from_paper()])
         note(f"result files and report.html are in {entry.folder}")

@@ -30,6 +30,7 @@ class Job:
     as_json: bool
     outs: Sequence[Path]
     separate: bool
+    engine: str | None = None
 
     def __post_init__(self) -> None:
         self.up = None if self.up is None else up_axis(self.up)
@@ -40,9 +41,14 @@ class Job:
     def model(self) -> "plotllm.Model":
         preload("plotllm.inference.model")
         model = plotllm.load(
-            self.model_name, self.device, self.dtype, self.quantize, group_patches=self.group_patches
+            self.model_name,
+            self.device,
+            self.dtype,
+            self.quantize,
+            engine=self.engine,
+            group_patches=self.group_patches,
         )
-        note(f"model: {model.name} ({model.device}, {model.quantize or model.dtype})")
+        note(f"model: {model.name} ({model.engine.summary})")
         return model
 
     def open(self, file: Path) -> "plotllm.Object":

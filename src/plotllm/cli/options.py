@@ -12,6 +12,10 @@ Dtype = Annotated[str | None, Option(help="float32, bfloat16 or float16. [defaul
 Quantize = Annotated[
     str | None, Option(help="int8 or int4: less memory, at a cost in accuracy. [default: neither]")
 ]
+Engine = Annotated[
+    str | None,
+    Option(help="torch or llamacpp. [default: torch; with --quantize, the faster]"),
+]
 GroupPatches = Annotated[bool, Option("--group-patches", help="For the paper's grouping-only checkpoint.")]
 Up = Annotated[
     str | None, Option(help="The up axis: x, y, z, -x, -y, -z. [default: y for glTF and OBJ, else z]")

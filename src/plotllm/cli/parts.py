@@ -17,6 +17,7 @@ def eval_parts(
     device: o.Device = None,
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
+    engine: o.Engine = None,
 ) -> None:
     """Score `find` and `describe` against labelled points, in plain and held-out wordings."""
     import plotllm
@@ -26,7 +27,7 @@ def eval_parts(
     from plotllm.records import write_json
 
     shapes = read_part_shards(parts, split)
-    scores = evaluate_parts(plotllm.load(model, device, dtype, quantize), shapes, changes)
+    scores = evaluate_parts(plotllm.load(model, device, dtype, quantize, engine=engine), shapes, changes)
     print_measures(scores)
     if out:
         write_json(out, scores)

@@ -31,6 +31,7 @@ def view(
     device: o.Device = None,
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
+    engine: o.Engine = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Click parts and chat in the browser, and serve the HTTP API."""
@@ -43,7 +44,18 @@ def view(
     if upload_mb > disk_mb:
         raise SettingError(f"--disk-mb must be at least --upload-mb, which is {upload_mb}")
     address = Address(host, port, token, allow_host or [])
-    job = Job(model, device, dtype, quantize, group_patches, up, as_json=False, outs=[], separate=False)
+    job = Job(
+        model,
+        device,
+        dtype,
+        quantize,
+        group_patches,
+        up,
+        as_json=False,
+        outs=[],
+        separate=False,
+        engine=engine,
+    )
     with address.listen() as listener:
         serve = require("plotllm.web.server", "web").serve
         limits, path = Limits(upload_mb, memory_mb, disk_mb), file and file.expanduser().absolute()

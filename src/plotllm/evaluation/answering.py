@@ -9,14 +9,13 @@ import numpy as np
 
 from plotllm.data.annotations import Row
 from plotllm.data.features import Features
+from plotllm.engines.decoding import Decoding, Request
+from plotllm.engines.engine import Engine
+from plotllm.engines.respondent import Respondent
 from plotllm.errors import PromptError
 from plotllm.evaluation.benchmarks import Benchmark
 from plotllm.evaluation.cache import remembered
-from plotllm.inference.decoding import Request
-from plotllm.inference.respondent import Respondent
-from plotllm.inference.sampling import Decoding
 from plotllm.model.encoding import Encoding
-from plotllm.model.network import Network
 from plotllm.progress import progress
 from plotllm.ranks import Ranks
 from plotllm.records import digest
@@ -51,7 +50,7 @@ def decoding_for(benchmark: Benchmark, row: Row, run: int, seed: int, most: int 
 
 
 def answer(
-    network: Network, identity: object, questions: Sequence[Question], cache: Path, ranks: Ranks
+    engine: Engine, identity: object, questions: Sequence[Question], cache: Path, ranks: Ranks
 ) -> dict[Question, list[int]]:
     """Return each question's tokens, on every rank. `identity` names the weights and their arithmetic.
 
@@ -64,7 +63,7 @@ def answer(
     done = {}
     with progress("Answering", len(mine), show=ranks.leads) as advance:
         for number, batch in mine:
-            done[number] = _answer_batch(network, identity, batch, cache)
+            done[number] = _answer_batch(engine, identity, batch, cache)
             advance(1)
     done = {number: tokens for share in ranks.gather(done) for number, tokens in share.items()}
     return {
@@ -75,13 +74,13 @@ def answer(
 
 
 def _answer_batch(
-    network: Network, identity: object, batch: Sequence[Question], cache: Path
+    engine: Engine, identity: object, batch: Sequence[Question], cache: Path
 ) -> list[list[int]]:
     first = batch[0]
     encoding = first.source[first.row.object_id]
     if first.labels is not None:
         encoding = replace(encoding, token_labels=np.array(first.labels))
-    respondent = Respondent(network, encoding)
+    respondent = Respondent(engine, encoding)
     requests = [each.request(respondent) for each in batch]
     asked = [(each.prompt, vars(each.decoding)) for each in requests]
     inputs = [identity, _fingerprint(encoding), first.labels, asked]

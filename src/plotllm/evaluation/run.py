@@ -76,7 +76,7 @@ def evaluate(
         each for run in [*(run for task in tasks for run in runs[task]), *probes.values()] for each in run
     ]
     identity = [settings[key] for key in ("weights", "dtype", "device")]
-    tokens = answer(model.network, identity, questions, out / "cache" / "answers", ranks)
+    tokens = answer(model.engine, identity, questions, out / "cache" / "answers", ranks)
     if not ranks.leads:
         return None
 

@@ -1,13 +1,11 @@
 """A conversation about one object."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from plotllm.inference.decoding import Request, new_reader
-from plotllm.inference.reading import Reader
+from plotllm.engines.decoding import Decoding, Request
+from plotllm.engines.respondent import Conversation
 from plotllm.inference.results import Answer
-from plotllm.inference.sampling import Decoding
 
 if TYPE_CHECKING:
     from plotllm.inference.object import Object
@@ -18,7 +16,7 @@ class Chat:
         self.object = whole
         self.history = list(history)  # (question, answer text)
         self.last: Answer | None = None
-        self._idle: list[Reader] = []  # the cache of the dialogue so far, unless a turn has it
+        self._conversation = Conversation(whole.respondent)
 
     def ask(self, question: str, max_new_tokens: int = 128, **decoding: Any) -> Answer:
         """Answer in the light of the earlier turns. Options are those of `Object.ask`."""
@@ -38,19 +36,10 @@ class Chat:
             [*(text for turn in self.history for text in turn), question], decoding
         )
 
-    def _tokens(self, request: Request) -> Iterator[int]:
-        try:
-            reader = self._idle.pop()
-        except IndexError:
-            reader = new_reader(self.object.respondent.network, self.object.respondent.prefix)
-        for _, token in self.object.respondent.tokens([replace(request, reader=reader)]):
-            yield token
-        self._idle = [reader]
-
     def _pieces(self, question: str, request: Request) -> Iterator[str]:
         respondent, ids, sent = self.object.respondent, [], 0
         checked = self._answer(question, request) if self.object.chooses_slots else None
-        for token in checked.token_ids if checked else self._tokens(request):
+        for token in checked.token_ids if checked else self._conversation.tokens(request):
             ids.append(token)
             # A character's bytes can span tokens, and until the last arrives it decodes as U+FFFD.
             text = respondent.network.text.tokenizer.decode(ids).rstrip("\ufffd").rstrip()
@@ -62,7 +51,9 @@ class Chat:
             yield rest
 
     def _answer(self, question: str, request: Request) -> Answer:
-        return self.object.read_answer(question, list(self._tokens(request)), request.decoding.max_new_tokens)
+        return self.object.read_answer(
+            question, list(self._conversation.tokens(request)), request.decoding.max_new_tokens
+        )
 
     def _record(self, answer: Answer) -> Answer:
         self.last = answer

@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from plotllm.inference.decoding import BATCH_ANSWERS
-from plotllm.inference.respondent import Respondent
+from plotllm.engines.decoding import BATCH_ANSWERS
+from plotllm.engines.respondent import Respondent
 from plotllm.inference.results import Selection
-from plotllm.inference.sampling import Decoding
 from plotllm.inference.segmentation import Found, Segmentation
-from plotllm.model.backbone import hidden_states
 from plotllm.model.masks import MaskHead, Readings
 from plotllm.model.text import ABSENT, PART, UNSURE, cited_slots
 from plotllm.model.tokenizer import part_token
@@ -69,13 +67,5 @@ def _chosen(whole: "Object", phrase: str, found: Found) -> Selection:
 @torch.no_grad()
 def _read(respondent: Respondent, head: MaskHead, phrases: Sequence[str]) -> Readings:
     """One pass of the language model reads every phrase, each as a branch behind the object's prefix."""
-    network, prefix = respondent.network, respondent.prefix
-    questions = (network.config.prompts.find.replace("{text}", phrase) for phrase in phrases)
-    prompts = [respondent.request([question], Decoding()).prompt for question in questions]
-    positions = [len(prefix) + place for prompt in prompts for place in range(len(prompt))]
-    branches = [number for number, prompt in enumerate(prompts, 1) for _ in prompt]
-    layout = prefix.layout.extended(positions, branches, branches)
-    ids = torch.tensor([[token for prompt in prompts for token in prompt]], device=network.device)
-    hidden = hidden_states(network.llm, network.embed_text(ids, prefix.pointer_keys), layout, prefix.fork())
-    numbers = torch.arange(1, len(prompts) + 1, device=network.device)
-    return head.read(hidden[0], layout.branches[:, len(prefix) :] == numbers[:, None])
+    wording = respondent.network.config.prompts.find
+    return head.read(*respondent.hidden_states([wording.replace("{text}", phrase) for phrase in phrases]))

@@ -9,6 +9,8 @@ from typing import Any, overload
 import numpy as np
 
 from plotllm.data.layout import PartLayout
+from plotllm.engines.decoding import Decoding
+from plotllm.engines.respondent import Respondent
 from plotllm.errors import PromptError
 from plotllm.files import Shape
 from plotllm.geometry.cloud import Frame
@@ -19,9 +21,7 @@ from plotllm.inference import finding
 from plotllm.inference.chat import Chat
 from plotllm.inference.grounding import grounded
 from plotllm.inference.lifting import Lifting
-from plotllm.inference.respondent import Respondent
 from plotllm.inference.results import Answer, Selection, Selections, Showable
-from plotllm.inference.sampling import Decoding
 from plotllm.inference.segmentation import Segmentation
 from plotllm.model.text import UNSURE, cited_slots, list_slots
 from plotllm.model.tokenizer import part_token

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from plotllm.data.ahead import Ahead, worker_count
 from plotllm.data.corpus import Corpus, Example
-from plotllm.inference.respondent import Respondent
-from plotllm.inference.sampling import Decoding
+from plotllm.engines.decoding import Decoding
+from plotllm.engines.pytorch import TorchEngine
+from plotllm.engines.respondent import Respondent
 from plotllm.metrics.slots import jaccard
 from plotllm.model.network import Network
 from plotllm.model.text import PART, cited_slots
@@ -86,7 +87,8 @@ class Stage:
         ]
         if not finds:
             return []
-        respondent, decode = Respondent(self.network, example.encoding), self.network.text.tokenizer.decode
+        respondent = Respondent(TorchEngine(self.network), example.encoding)
+        decode = self.network.text.tokenizer.decode
         decoding = Decoding(max_new_tokens=2 * self.network.config.k)
         answers = respondent.answers([respondent.request(turns[:-1], decoding) for turns in finds])
         return [

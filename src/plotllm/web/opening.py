@@ -11,11 +11,11 @@ import numpy as np
 from anyio.from_thread import check_cancelled
 
 from plotllm import Model, Object, PlotLLMError
+from plotllm.engines.decoding import Request
+from plotllm.engines.respondent import Respondent
 from plotllm.errors import ShapeError
 from plotllm.files import read_shape
 from plotllm.files.listing import PACK_SUFFIX
-from plotllm.inference.decoding import Request
-from plotllm.inference.respondent import Respondent
 
 # Readers report through `warnings`, whose state all threads share.
 _READING = threading.Lock()
@@ -49,7 +49,7 @@ def open_file(model: Model, path: Path, up: str | None) -> Opened:
         raise ShapeError(private(error)) from None
     notices = [private(each.message) for each in caught if str(each.message).startswith(str(path))]
     whole.shape = replace(whole.shape, path=None)
-    whole.respondent = Interruptible(model.network, whole.respondent.encoding)
+    whole.respondent = Interruptible(model.engine, whole.respondent.encoding)
     whole.respondent.answers([])  # fills the key/value cache, so that it is counted
     if whole.segmentation is not None:  # and what masks keep
         whole.lifting.scores(np.zeros(len(whole.lifting.xyz)))

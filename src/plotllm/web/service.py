@@ -25,7 +25,7 @@ class Service:
     def __init__(self, model: Model, limits: Limits) -> None:
         # Answers, errors and exports name the model, and a folder's path is not for clients.
         folder = Path(model.name).expanduser()
-        self.model = Model(model.network, folder.resolve().name if folder.is_dir() else model.name)
+        self.model = Model(model.engine, folder.resolve().name if folder.is_dir() else model.name)
         self.limits = limits
         self._store = Store(self.model, limits)
         self._root = Path(tempfile.mkdtemp(prefix="plotllm-"))

@@ -9,8 +9,7 @@ import torch
 from miniature import DEVICES, FAMILIES, blob, tiny_model
 
 from plotllm import PlotLLMError
-from plotllm.inference import static
-from plotllm.inference.decoding import new_reader
+from plotllm.engines import static_cache
 
 QUESTIONS = ["What?", "What is <part_3> for, and why is it there?", "What?", "Où est-ce?"]
 
@@ -23,7 +22,7 @@ def compare(request, monkeypatch):
         model, results = tiny_model(family, pointer_width=8), []
         model.network.to(request.param)
         for choice in (False, True):
-            monkeypatch.setattr(static, "suits", lambda *_, choice=choice: choice)
+            monkeypatch.setattr(static_cache, "suits", lambda *_, choice=choice: choice)
             results.append(job(model))
         assert results[0] == results[1]
 
@@ -85,9 +84,11 @@ def test_only_a_frozen_model_on_a_gpu_gets_graphs(device):
     model = tiny_model()
     network = model.network.to(device)
     prefix = model.open(blob()).respondent.prefix
-    assert not isinstance(new_reader(network.requires_grad_(True), prefix), static.StaticReader)
-    reader = new_reader(network.requires_grad_(False), prefix)
-    assert isinstance(reader, static.StaticReader) == (device == "cuda")
+    network.requires_grad_(True)
+    assert not isinstance(model.engine.reader(prefix), static_cache.StaticReader)
+    network.requires_grad_(False)
+    reader = model.engine.reader(prefix)
+    assert isinstance(reader, static_cache.StaticReader) == (device == "cuda")
 
 
 @pytest.mark.parametrize("works", [True, False])
@@ -100,7 +101,7 @@ def test_a_large_model_compiles_one_layer_for_all_or_does_without(compare, monke
         return graph
 
     torch.compiler.reset()
-    monkeypatch.setattr(static, "is_large", lambda _: True)
+    monkeypatch.setattr(static_cache, "is_large", lambda _: True)
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     compare(lambda model: ids([model.open(blob()).ask("What?", 12)]))
     assert len(compiled) == 1 and ("without torch.compile" in capsys.readouterr().err) != works

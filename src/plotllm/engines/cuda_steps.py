@@ -1,16 +1,20 @@
-"""Recording a function of one tensor as a CUDA graph, and replaying it."""
+"""Fewer launches for a GPU's decoding steps: CUDA graphs replay them, and compiling fuses their kernels."""
 
+import copy
 import gc
 import threading
 from collections.abc import Callable, Hashable
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from transformers import Cache, GradientCheckpointingLayer
 
+from plotllm.model.network import Network
 from plotllm.progress import note
 
+Module = TypeVar("Module", bound=nn.Module)
 _RECORDING = threading.Lock()  # torch allows a process one recording at a time
 
 
@@ -59,3 +63,41 @@ class Graphs:
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
     """One for all recordings, because cuBLAS keeps working memory for each stream."""
     return torch.cuda.Stream(device)
+
+
+def fused(network: Network) -> Network:
+    """Return a twin with the same weights, for a static cache. It compiles on its first pass."""
+    twin, compiler = _twin(network), _Compiler()
+    layers = [each for each in network.llm.modules() if isinstance(each, GradientCheckpointingLayer)]
+    twins = (each for each in twin.llm.modules() if isinstance(each, GradientCheckpointingLayer))
+    for index, (layer, its_twin) in enumerate(zip(layers, twins, strict=True)):
+        its_twin.forward = partial(compiler.forward, layer, index)
+    return twin
+
+
+class _Compiler:
+    """Compiles one layer for all of them, which takes seconds where the whole model takes minutes."""
+
+    def __init__(self) -> None:
+        self._compiled: Callable[..., Any] | None = torch.compile(_forward, fullgraph=True, dynamic=True)
+
+    def forward(self, layer: nn.Module, index: int, *arguments: Any, **options: Any) -> Any:
+        if self._compiled is not None:
+            # Given the whole cache, the code would depend on the layer's number.
+            own = {key: each.layers[index] for key, each in options.items() if isinstance(each, Cache)}
+            try:
+                return self._compiled(layer, *arguments, **options | own)
+            except Exception as error:  # it needs Triton and a C compiler, and fails in many ways without
+                note(f"decoding without torch.compile, which failed: {str(error).strip()[:100]!r}")
+                self._compiled = None
+        return _forward(layer, *arguments, **options)
+
+
+def _forward(layer: nn.Module, *arguments: Any, **options: Any) -> Any:
+    return layer.forward(*arguments, **options)
+
+
+def _twin(module: Module) -> Module:
+    twin = copy.copy(module)
+    twin._modules = {name: None if each is None else _twin(each) for name, each in module._modules.items()}
+    return twin

@@ -1,12 +1,15 @@
-"""An object's key/value cache: computed once, then shared by every question."""
+"""torch's key/value caches: an object's, which is computed once, and those that grow behind it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import Cache, DynamicLayer
 
+from plotllm.engines.engine import Reader
 from plotllm.model.backbone import hidden_states
 from plotllm.model.encoding import Encoding, PointBatch
 from plotllm.model.network import Network
@@ -53,16 +56,14 @@ class GrowingLayer(DynamicLayer):
 
 
 @dataclass(frozen=True, eq=False)
-class Prefix:
-    """Never changed, so any number of threads may decode from it."""
-
+class TorchPrefix:
     layout: Layout
     layers: list[tuple[Tensor, Tensor]]
     pointer_keys: Tensor | None
 
     @classmethod
     @torch.no_grad()
-    def compute(cls, network: Network, encoding: Encoding) -> "Prefix":
+    def compute(cls, network: Network, encoding: Encoding) -> "TorchPrefix":
         points = PointBatch.of([encoding], network.device)
         ids = torch.tensor([network.text.prefix(len(encoding.centers))], device=network.device)
         layout = Layout.of(ids.shape[1], [[]], network.device)
@@ -81,3 +82,27 @@ class Prefix:
 
     def fork(self) -> Cache:
         return Cache(layers=[GrowingLayer(*layer) for layer in self.layers])
+
+
+def next_logits(
+    network: Network, tokens: Tensor, count: int, rows: Tensor, cache: Cache, pointer_keys: Tensor | None
+) -> Tensor:
+    """Read the last `count` of `tokens` (4, T) into `cache`, and return what follows those at `rows`."""
+    ids, *layout = tokens[:, None]
+    embeddings = network.embed_text(ids[:, -count:], pointer_keys)
+    return network.logits(
+        hidden_states(network.llm, embeddings, Layout(*layout), cache)[0, rows], pointer_keys
+    )
+
+
+class GrowingReader(Reader[TorchPrefix]):
+    def __init__(self, network: Network, prefix: TorchPrefix) -> None:
+        super().__init__(network, prefix)
+        self._cache: Any = prefix.fork()
+
+    def _logits(self, tokens: np.ndarray, rows: Sequence[int]) -> Tensor:
+        for layer in self._cache.layers:
+            layer.keep(len(self))
+        on_device, chosen = (torch.as_tensor(each, device=self.network.device) for each in (tokens, rows))
+        count = tokens.shape[1] - len(self)
+        return next_logits(self.network, on_device, count, chosen, self._cache, self.prefix.pointer_keys)

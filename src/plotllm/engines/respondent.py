@@ -1,13 +1,15 @@
 """From questions about one encoded object to the tokens of their answers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+import torch
+from torch import Tensor
+
+from plotllm.engines.decoding import Decoding, Request, generate
+from plotllm.engines.engine import Engine, Prefix, Reader
 from plotllm.errors import PromptError
-from plotllm.inference.decoding import Request, generate
-from plotllm.inference.prefix import Prefix
-from plotllm.inference.sampling import Decoding
 from plotllm.model.encoding import Encoding
-from plotllm.model.network import Network
 from plotllm.model.text import PART, cited_slots
 from plotllm.model.tokenizer import part_token
 
@@ -15,15 +17,15 @@ MAX_CHARACTERS_PER_TOKEN = 32  # lets a huge text be refused without tokenising 
 
 
 class Respondent:
-    def __init__(self, network: Network, encoding: Encoding) -> None:
-        self.network, self.encoding = network, encoding
-        self._room = network.context - len(network.text.prefix(len(encoding.centers))) - 1
+    def __init__(self, engine: Engine, encoding: Encoding) -> None:
+        self.engine, self.network, self.encoding = engine, engine.network, encoding
+        self._room = self.network.context - len(self.network.text.prefix(len(encoding.centers))) - 1
         self._prefix: Prefix | None = None
 
     @property
     def prefix(self) -> Prefix:
         if self._prefix is None:
-            self._prefix = Prefix.compute(self.network, self.encoding)
+            self._prefix = self.engine.prefix(self.encoding)
         return self._prefix
 
     @property
@@ -58,13 +60,22 @@ class Respondent:
 
     def tokens(self, requests: Sequence[Request]) -> Iterator[tuple[int, int]]:
         """Yield (request number, token) as they are chosen."""
-        return generate(self.network, self.prefix, requests)
+        prefix = self.prefix
+        return generate(lambda: self.engine.reader(prefix), requests)
 
     def answers(self, requests: Sequence[Request]) -> list[list[int]]:
         answers: list[list[int]] = [[] for _ in requests]
         for number, token in self.tokens(requests):
             answers[number].append(token)
         return answers
+
+    def hidden_states(self, questions: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """Read n questions in one pass. Return the final states (T, H), and which are whose (n, T)."""
+        prompts = [self.request([question], Decoding()).prompt for question in questions]
+        hidden = self.engine.hidden_states(self.prefix, prompts)
+        lengths = torch.tensor([len(prompt) for prompt in prompts], device=hidden.device)
+        spans = torch.eye(len(prompts), dtype=torch.bool, device=hidden.device)
+        return hidden, spans.repeat_interleave(lengths, dim=1)
 
     def _respell_parts(self, text: str) -> str:
         """`<PART_03>` means `<part_3>`, and would otherwise be read as plain text."""
@@ -74,3 +85,21 @@ class Respondent:
             if self.network.config.part_tokens
             else text
         )
+
+
+class Conversation:
+    """Keeps the cache of a dialogue between its turns, so that the earlier ones are not read again."""
+
+    def __init__(self, respondent: Respondent) -> None:
+        self._respondent = respondent
+        self._idle: list[Reader] = []  # the cache of the dialogue so far, unless a turn has it
+
+    def tokens(self, request: Request) -> Iterator[int]:
+        """Yield one answer. The request holds the whole dialogue, which may differ from the last turn's."""
+        try:
+            reader = self._idle.pop()
+        except IndexError:
+            reader = self._respondent.engine.reader(self._respondent.prefix)
+        for _, token in self._respondent.tokens([replace(request, reader=reader)]):
+            yield token
+        self._idle = [reader]

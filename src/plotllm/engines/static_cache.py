@@ -14,10 +14,9 @@ import torch
 from torch import Tensor
 from transformers import Cache, DynamicLayer
 
-from plotllm.inference.fusing import fused
-from plotllm.inference.graphs import Graphs
-from plotllm.inference.prefix import Prefix
-from plotllm.inference.reading import Reader, next_logits
+from plotllm.engines.cuda_steps import Graphs, fused
+from plotllm.engines.engine import Reader
+from plotllm.engines.growing_cache import TorchPrefix, next_logits
 from plotllm.model.backbone import has_static_steps
 from plotllm.model.checkpoints.memory import is_large
 from plotllm.model.network import Network
@@ -29,7 +28,7 @@ WIDTHS = (1, 8, 16, 32, 64, 128, 256)
 SHORTEST_SPAN = 256
 
 
-def suits(network: Network, prefix: Prefix) -> bool:
+def suits(network: Network, prefix: TorchPrefix) -> bool:
     """Graphs hold the weights' addresses, which training and autocast do not keep to."""
     return (
         network.device.type == "cuda"
@@ -40,10 +39,10 @@ def suits(network: Network, prefix: Prefix) -> bool:
     )
 
 
-class StaticReader(Reader):
+class StaticReader(Reader[TorchPrefix]):
     """A sequence in its network's workspace. Readers take turns there step by step, so none waits long."""
 
-    def __init__(self, network: Network, prefix: Prefix) -> None:
+    def __init__(self, network: Network, prefix: TorchPrefix) -> None:
         super().__init__(network, prefix)
         self.workspace = _workspaces.setdefault(network, Workspace())
         self.set_aside: Tensor | None = None  # the cache after the prefix, while others have the workspace

@@ -1,0 +1,1 @@
+"""Running a language model behind an object's prefix."""
