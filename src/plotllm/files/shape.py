@@ -30,6 +30,17 @@ class Shape:
     pieces: tuple[Piece, ...] = field(repr=False)  # the geometry behind the anchors, in their order
     inputs: frozenset[Path] = field(repr=False)  # the file and its side files, never to be overwritten
 
+    def triangles(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the vertices (V, 3) and faces (F, 3) of all the meshes together."""
+        vertices, faces, start = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0
+        for mesh in (piece for piece in self.pieces if piece.faces is not None):
+            alone = len(self.pieces) == 1
+            used, corners = (slice(None), mesh.corners()) if alone else mesh.subset(np.arange(len(mesh)))
+            vertices.append(mesh.positions(used))
+            faces.append(corners.astype(np.int64) + start)
+            start += len(vertices[-1])
+        return np.concatenate(vertices), np.concatenate(faces)
+
     def cloud_rows(self) -> np.ndarray:
         """Return the anchor that each point of the cloud belongs to."""
         faces = sum(len(piece) for piece in self.pieces if piece.faces is not None)

@@ -27,6 +27,7 @@ class Patches:
     center_rows: np.ndarray  # (P,) in pick order
     group_rows: np.ndarray  # (P, G) nearest first
     reach: np.ndarray  # float32 (P,) squared distance to each group's farthest point
+    candidate_rows: np.ndarray  # the denser set of source rows that the points were thinned from
 
     @property
     def centers(self) -> np.ndarray:
@@ -80,6 +81,7 @@ def make_patches(
     frame = Frame.fit(source, up)
     if not 0 < frame.radius < np.inf:
         raise ShapeError("the points all lie in one spot, or too far apart to measure")
+    candidates = rows
     if len(rows) > points:
         kept = PointIndex(frame.apply(source)).farthest_points(points, first)
         rows, source = rows[kept], source[kept]
@@ -93,7 +95,8 @@ def make_patches(
     group_rows, _ = index.nearest(xyz[center_rows], group_size)
     # Measured in the frame that `patch_of` uses, so that a group's last point is exactly within reach.
     offsets = frame.apply(source[group_rows[:, -1]]) - xyz[center_rows]
-    return Patches(xyz, rgb, rows, frame, center_rows, group_rows, np.square(offsets).sum(axis=1))
+    reach = np.square(offsets).sum(axis=1)
+    return Patches(xyz, rgb, rows, frame, center_rows, group_rows, reach, candidates)
 
 
 def claiming_patches(xyz: np.ndarray, centers: np.ndarray, group_size: int = GROUP_SIZE) -> np.ndarray:
@@ -108,7 +111,7 @@ def _canonical_rows(cloud: Cloud, up: str, limit: int) -> np.ndarray:
     """Return at most about `limit` rows, chosen and ordered by their values alone."""
     rows, xyz = np.arange(len(cloud.xyz)), cloud.xyz
     if len(rows) > limit:
-        hashes = _position_hashes(np.ascontiguousarray(xyz, dtype=np.float64).view(np.uint64))
+        hashes = position_hashes(xyz)
         rows = _lowest_distinct(hashes, limit)
         xyz = xyz.take(rows, axis=0)
     # Sorting in the model's axes gives an object the same slots whichever way up it was saved.
@@ -122,6 +125,11 @@ def _canonical_rows(cloud: Cloud, up: str, limit: int) -> np.ndarray:
         colours = [] if cloud.rgb is None else list(cloud.rgb.take(rows[ties], axis=0).T)
         order[places] = ties[np.lexsort([*rotation @ xyz.take(ties, axis=0).T, *colours][::-1])]
     return rows[order]
+
+
+def position_hashes(xyz: np.ndarray) -> np.ndarray:
+    """Return a uint64 for each point (N, 3), which is the same for equal points and else all but random."""
+    return _position_hashes(np.ascontiguousarray(xyz, dtype=np.float64).view(np.uint64))
 
 
 def _lowest_distinct(hashes: np.ndarray, limit: int) -> np.ndarray:

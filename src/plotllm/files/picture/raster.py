@@ -7,6 +7,9 @@ import numpy as np
 
 from plotllm.geometry.jit import kernel
 
+_KEY_LIGHT = (-0.42, -0.66, -0.62)
+_SHADOW_STEPS = ((0, 3), (3, 0), (5, 5), (5, -5), (0, 13), (13, 0))  # rows and columns to a neighbour
+
 
 @kernel
 def _pixels(low: float, high: float, count: int) -> range:
@@ -81,3 +84,59 @@ def fill_spheres(
                     depth[row, column], owner[row, column] = z - np.sqrt(rise), index
                     normal[row, column, 0], normal[row, column, 1] = dx * roundness, dy * roundness
                     normal[row, column, 2] = -np.sqrt(1 - (dx * dx + dy * dy) * roundness**2)
+
+
+@kernel
+def fill_discs(
+    points: np.ndarray,
+    normals: np.ndarray,
+    radii: np.ndarray,
+    depth: np.ndarray,
+    normal: np.ndarray,
+    owner: np.ndarray,
+) -> None:
+    """Draw each point as a disc in its tangent plane, so that a cloud looks like a surface."""
+    height, width = depth.shape
+    for index in range(len(points)):
+        x, y, z, radius = points[index, 0], points[index, 1], points[index, 2], radii[index]
+        towards = -1.0 if normals[index, 2] > 0 else 1.0
+        nx, ny, nz = normals[index, 0] * towards, normals[index, 1] * towards, normals[index, 2] * towards
+        across, down = nx / max(-nz, 0.3), ny / max(-nz, 0.3)  # a disc seen edge on keeps some width
+        for row in _pixels(y - radius, y + radius, height):
+            for column in _pixels(x - radius, x + radius, width):
+                dx, dy = column - x, row - y
+                dz = across * dx + down * dy
+                apart = dx * dx + dy * dy + dz * dz
+                # Each disc curves away at its rim, so that the nearest of those in one plane shows.
+                here = z + dz + 0.5 * apart / radius
+                if apart < radius * radius and here < depth[row, column]:
+                    depth[row, column], owner[row, column] = here, index
+                    normal[row, column, 0], normal[row, column, 1], normal[row, column, 2] = nx, ny, nz
+
+
+@kernel
+def shade(
+    colours: np.ndarray, depth: np.ndarray, normal: np.ndarray, owner: np.ndarray, background: int
+) -> np.ndarray:
+    """Return uint8 (H, W, 3). The last of `colours` is for pixels that no point claims."""
+    height, width = depth.shape
+    pixels = np.full((height, width, 3), background, np.uint8)
+    for row in range(height):
+        for column in range(width):
+            here = depth[row, column]
+            if here == np.inf:
+                continue
+            nx, ny, nz = normal[row, column, 0], normal[row, column, 1], normal[row, column, 2]
+            lit = nx * _KEY_LIGHT[0] + ny * _KEY_LIGHT[1] + nz * _KEY_LIGHT[2]
+            # A pixel behind its surroundings is darker, which brings out hollows and overlaps.
+            # Opposite neighbours are averaged, so that a slope casts no shadow on itself.
+            shadow = 0.0
+            for down, right in _SHADOW_STEPS:
+                reach = 3 * np.sqrt(down * down + right * right)
+                before = here - depth[max(row - down, 0), min(max(column - right, 0), width - 1)]
+                after = here - depth[min(row + down, height - 1), min(max(column + right, 0), width - 1)]
+                shadow += min(max((max(before, -reach) + max(after, -reach)) / (2 * reach), 0), 1)
+            light = 255 * (0.5 + 0.43 * max(lit, 0) - 0.17 * nz) * (1 - 0.075 * shadow)
+            for channel in range(3):
+                pixels[row, column, channel] = min(colours[owner[row, column], channel] * light, 255)
+    return pixels

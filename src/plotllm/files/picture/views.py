@@ -8,8 +8,8 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 from plotllm.files.picture.palette import part_colour
-from plotllm.files.picture.raster import claim_surface, fill_spheres, fill_triangles
-from plotllm.files.pieces import bounds, concatenate
+from plotllm.files.picture.raster import claim_surface, fill_spheres, fill_triangles, shade
+from plotllm.files.pieces import bounds
 from plotllm.files.sampling import SAMPLES
 from plotllm.files.shape import Part, Shape, part_labels
 from plotllm.geometry.cloud import z_up_rotation
@@ -19,8 +19,7 @@ _CAMERAS = ((35, 20), (215, 20), (-20, 62), (-55, -24))
 _OVERSAMPLING = 2
 _MAX_POINTS = 250_000
 _MARGIN = 16  # pixels drawn around a view, for the spheres at its edge
-_KEY_LIGHT = np.array([-0.42, -0.66, -0.62], dtype=np.float32)
-_CLAY = (0.74, 0.77, 0.82)
+CLAY = (0.74, 0.77, 0.82)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,22 +30,22 @@ class View:
 
 def render_views(shape: Shape, parts: Sequence[Part], up: str, width: int, height: int) -> list[View]:
     """Return views at one scale, together at most `width` wide, and at most `height` high."""
-    # Faces are drawn whole, so a mesh with much cut out by its textures is drawn as its points.
-    samples = len(shape.sample_faces) if len(shape.sample_faces) > 0.98 * SAMPLES else 0
+    samples = len(shape.sample_faces) if is_solid(shape) else 0
     rows = _thinned(len(shape.cloud.xyz), samples)
     labels = part_labels([part.cloud_mask[rows] for part in parts], len(rows))
     colours = _colours(shape, rows, labels, len(parts))
     origin = shape.cloud.xyz[0]
     points = shape.cloud.xyz[rows] - origin
-    vertices, faces = _triangles(shape, origin)
+    vertices, faces = shape.triangles()
+    vertices = vertices - origin
 
-    rotations = [_camera(*angles) @ z_up_rotation(up) for angles in _CAMERAS]
+    rotations = [camera(*angles) @ z_up_rotation(up) for angles in _CAMERAS]
     turned = [points @ rotation.T for rotation in rotations]
     boxes = np.array([bounds(each) for each in turned])  # (views, 2, 3)
     extents = boxes[:, 1] - boxes[:, 0]
     room = np.array([width, height]) * _OVERSAMPLING - 2 * _MARGIN * np.array([len(rotations), 1])
     scale = float((room / np.maximum([extents[:, 0].sum(), extents[:, 1].max()], 1e-300)).min())
-    reach, radius = (_spacing(each) * scale for each in (points[:samples], points[samples:]))
+    reach, radius = (spacing(each) * scale for each in (points[:samples], points[samples:]))
 
     views = []
     for rotation, each, box, extent in zip(rotations, turned, boxes, extents, strict=True):
@@ -60,9 +59,15 @@ def render_views(shape: Shape, parts: Sequence[Part], up: str, width: int, heigh
             claim_surface(screen[:samples], min(max(2.2 * reach, 2.0), 12.0), depth, normal, owner)
         if len(screen) > samples:
             fill_spheres(screen, samples, min(max(1.15 * radius, 1.6), 11.0), depth, normal, owner)
+        image = Image.fromarray(shade(colours, depth, normal, owner, 255)).reduce(_OVERSAMPLING)
         seen = owner[::_OVERSAMPLING, ::_OVERSAMPLING]
-        views.append(View(_shade(colours, depth, normal, owner), np.where(seen >= 0, labels[seen], -1)))
+        views.append(View(image, np.where(seen >= 0, labels[seen], -1)))
     return views
+
+
+def is_solid(shape: Shape) -> bool:
+    """Faces are drawn whole, so a mesh with much cut out by its textures is drawn as its points."""
+    return len(shape.sample_faces) > 0.98 * SAMPLES
 
 
 def _thinned(count: int, samples: int) -> np.ndarray:
@@ -75,29 +80,17 @@ def _thinned(count: int, samples: int) -> np.ndarray:
 
 def _colours(shape: Shape, rows: np.ndarray, labels: np.ndarray, parts: int) -> np.ndarray:
     """Return each drawn point's colour, and a last row for pixels that no point claims."""
-    rgb = np.tile(_CLAY, (len(rows), 1)) if shape.cloud.rgb is None else shape.cloud.rgb[rows]
+    rgb = np.tile(CLAY, (len(rows), 1)) if shape.cloud.rgb is None else shape.cloud.rgb[rows]
     if parts:
         muted = 0.74 + 0.16 * (rgb @ [0.3, 0.59, 0.11])[:, None] + [-0.01, 0, 0.015]
         palette = np.array([part_colour(number) for number in range(parts)]) / 255
         rgb = np.where(labels[:, None] >= 0, palette[labels], muted)
     else:
         rgb = 0.08 + 0.87 * rgb  # so that black still shows its shape, and white stands out from the page
-    return np.vstack([rgb, _CLAY]).astype(np.float32)
+    return np.vstack([rgb, CLAY]).astype(np.float32)
 
 
-def _triangles(shape: Shape, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    vertices, faces, start = [], [], 0
-    for mesh in (piece for piece in shape.pieces if piece.faces is not None):
-        used, corners = (
-            mesh.subset(np.arange(len(mesh))) if len(shape.pieces) > 1 else (slice(None), mesh.corners())
-        )
-        vertices.append(mesh.positions(used) - origin)
-        faces.append(corners.astype(np.int64) + start)
-        start += len(vertices[-1])
-    return (concatenate(vertices), concatenate(faces)) if faces else (np.empty((0, 3)), np.empty((0, 3)))
-
-
-def _camera(azimuth: float, elevation: float) -> np.ndarray:
+def camera(azimuth: float, elevation: float) -> np.ndarray:
     """Return the rows right, down and forward, in a frame with +Z up."""
     turn, tilt = np.radians([azimuth, elevation])
     right = np.array([np.cos(turn), np.sin(turn), 0])
@@ -105,34 +98,10 @@ def _camera(azimuth: float, elevation: float) -> np.ndarray:
     return np.array([right, np.cross(forward, right), forward])
 
 
-def _spacing(points: np.ndarray) -> float:
+def spacing(points: np.ndarray) -> float:
     """Estimate the side of the square of surface that each point stands for."""
     if len(points) < 8:
         return 0.0
     some = points[np.random.default_rng(0).permutation(len(points))[:8192]]
     distances, _ = KDTree(some).query(some[:512], k=[7])
     return float(np.median(distances) * np.sqrt(np.pi / 6 * len(some) / len(points)))
-
-
-def _shade(colours: np.ndarray, depth: np.ndarray, normal: np.ndarray, owner: np.ndarray) -> Image.Image:
-    covered = np.flatnonzero(np.isfinite(depth))
-    facing = normal.reshape(-1, 3).take(covered, axis=0)
-    light = 0.5 + 0.43 * np.maximum(facing @ _KEY_LIGHT, 0) - 0.17 * facing[:, 2]
-    light *= _openness(depth, covered)
-    pixels = np.full((depth.size, 3), 255, dtype=np.uint8)
-    pixels[covered] = np.minimum(colours.take(owner.ravel()[covered], axis=0) * (255 * light[:, None]), 255)
-    return Image.fromarray(pixels.reshape(*depth.shape, 3)).reduce(_OVERSAMPLING)
-
-
-def _openness(depth: np.ndarray, covered: np.ndarray) -> np.ndarray:
-    """Darken pixels that lie behind their surroundings, which brings out hollows and overlaps."""
-    flat = depth.ravel()
-    here, shadow = flat[covered], np.zeros(len(covered), dtype=np.float32)
-    width = depth.shape[1]
-    # Opposite neighbours are averaged, so that a slope casts no shadow on itself.
-    for down, right in ((0, 3), (3, 0), (5, 5), (5, -5), (0, 13), (13, 0)):
-        step = down * width + right
-        before, after = (here - flat.take(covered + each, mode="clip") for each in (-step, step))
-        reach = np.float32(3 * np.hypot(down, right))
-        shadow += np.clip((np.maximum(before, -reach) + np.maximum(after, -reach)) / (2 * reach), 0, 1)
-    return 1 - 0.075 * shadow

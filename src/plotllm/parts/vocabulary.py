@@ -1,0 +1,56 @@
+"""The lexicon: kinds of object with their usual parts, and part names with their synonyms and purposes."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+FOLDER = Path(__file__).with_name("lexicon")
+OPTIONAL = "?"
+_IRREGULAR = {"feet": "foot", "teeth": "tooth", "leaves": "leaf", "hooves": "hoof", "shelves": "shelf"}
+_IRREGULAR |= {"knives": "knife", "halves": "half", "calves": "calf", "antennae": "antenna", "men": "man"}
+_NOT_PLURAL = re.compile(r".*(ss|us|is)|lens|canvas|gas|.{1,2}")
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    kinds: Mapping[str, Sequence[str]]  # their parts, largest first; "?" ends one that many lack
+    kind_synonyms: Mapping[str, Sequence[str]]
+    synonyms: Mapping[str, Sequence[str]]
+    purposes: Mapping[str, Sequence[str]]
+
+    @classmethod
+    def built_in(cls) -> "Lexicon":
+        kinds, parts = list(_entries("kinds.txt", ",")), list(_entries("parts.txt", ";"))
+        return cls(
+            {name: items for name, _, items in kinds},
+            {name: others for name, others, _ in kinds},
+            {name: others for name, others, _ in parts},
+            {name: items for name, _, items in parts},
+        )
+
+    def part_names(self) -> list[str]:
+        usual = {part.removesuffix(OPTIONAL) for parts in self.kinds.values() for part in parts}
+        return sorted(usual | self.synonyms.keys())
+
+
+def singular(name: str) -> str:
+    """Return "ear cup" for "ear cups". Names are compared in this form, so it need only be consistent."""
+    start, space, word = name.rpartition(" ")
+    if word in _IRREGULAR:
+        word = _IRREGULAR[word]
+    elif word.endswith("ies") and len(word) > 4:
+        word = word[:-3] + "y"
+    elif re.search(r"(ss|ch|sh|x|lens|ato)es$", word):
+        word = word[:-2]
+    elif not _NOT_PLURAL.fullmatch(word):
+        word = word.removesuffix("s")
+    return start + space + word
+
+
+def _entries(file: str, separator: str) -> Iterator[tuple[str, list[str], list[str]]]:
+    for line in (FOLDER / file).read_text(encoding="utf-8").splitlines():
+        if line and not line.startswith("#"):
+            names, items = line.split(":")
+            name, *others = (each.strip() for each in names.split("|"))
+            yield name, others, [each.strip() for each in items.split(separator)]
