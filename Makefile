@@ -30,5 +30,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-all: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet "$(TORCH)" -e ".[train,eval,web,dev]"
+	$(BIN)/pip install --quiet "$(TORCH)" -e ".[train,eval,formats,web,dev]"
 	touch $@ .venv/installed

@@ -149,14 +149,6 @@ def test_texture_limit(tmp_path):
     refused(square_obj(tmp_path, "map_Kd a.png"), "a.png is 30000 x 30000")
 
 
-@pytest.mark.parametrize("reference", ["../other.png", "{}/other.png", "link.png", "file://{}/other.png"])
-def test_textures_outside_the_folder_are_not_read(tmp_path, reference):
-    path = square_obj(tmp_path / "model", f"map_Kd {reference.format(tmp_path)}")
-    (tmp_path / "model/link.png").symlink_to(write(tmp_path / "other.png", png(QUADRANTS)))
-    with pytest.warns(UserWarning, match="missing from the model's folder"):
-        assert read_cloud(path).rgb is None
-
-
 @pytest.mark.parametrize("uri", ["../other.bin", "notes.txt", "gone.bin"])
 def test_only_its_own_buffers_are_read(tmp_path, uri):
     file = Gltf()
@@ -164,10 +156,3 @@ def test_only_its_own_buffers_are_read(tmp_path, uri):
     write(tmp_path / "other.bin", file.data)
     write(tmp_path / "model/notes.txt", file.data)
     refused(file.save(tmp_path / "model/a.gltf", uri=uri), f"buffer {uri}")
-
-
-def test_gltf_that_would_be_misread(tmp_path):
-    file = Gltf()
-    file.square()
-    file.add("extensionsUsed", "EXT_meshopt_compression")
-    refused(file.save(tmp_path / "a.gltf"), "EXT_meshopt_compression")

@@ -25,6 +25,7 @@ from PIL import Image
 
 from plotllm.errors import ShapeError
 from plotllm.files import read_cloud, read_shape
+from plotllm.files.colour import to_srgb
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -56,7 +57,7 @@ def test_several_materials_without_texture_coordinates(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("stored", "red"), [(np.float32(0.5), HALF), (np.uint16(32800), HALF), (np.uint8(90), 90)]
+    ("stored", "red"), [(np.float32(0.5), HALF), (np.uint16(32800), HALF), (np.uint8(128), HALF)]
 )
 def test_vertex_colours_beside_a_material(tmp_path, stored, red):
     file = Gltf()
@@ -106,8 +107,10 @@ def test_specular_glossiness_with_external_files(tmp_path):
 def test_vertex_colours_are_interpolated(tmp_path, suffix):
     mesh = trimesh.Trimesh(SQUARE, SQUARE_FACES, vertex_colors=[RED, BLUE, BLUE, RED])
     mesh.export(tmp_path / f"a.{suffix}")
-    for cloud in map(read_cloud, (mesh, tmp_path / f"a.{suffix}")):
-        assert np.allclose(cloud.rgb[:, 2], cloud.xyz[:, 0], atol=1e-4)
+    assert np.allclose(read_cloud(mesh).rgb[:, 2], read_cloud(mesh).xyz[:, 0], atol=1e-4)
+    cloud = read_cloud(tmp_path / f"a.{suffix}")
+    blue = to_srgb(cloud.xyz[:, 0]) if suffix == "glb" else cloud.xyz[:, 0]  # glTF blends linear light
+    assert np.allclose(cloud.rgb[:, 2], blue, atol=1e-4)
 
 
 def test_face_colours_win(tmp_path):
@@ -142,10 +145,11 @@ def test_points_inside_a_scene(tmp_path):
         trimesh.PointCloud(xyz, rgb), transform=trimesh.transformations.translation_matrix([9, 0, 0])
     )
     scene.export(tmp_path / "a.glb")
-    for shape in map(read_shape, (scene, tmp_path / "a.glb")):
+    for source, expected in ((scene, rgb), (tmp_path / "a.glb", to_srgb(rgb / 255) * 255)):
+        shape = read_shape(source)
         assert shape.kind == "points"
         assert np.allclose(shape.cloud.xyz, xyz + np.array([9, 0, 0]), atol=1e-5)
-        assert np.allclose(shape.cloud.rgb * 255, rgb)
+        assert np.allclose(shape.cloud.rgb * 255, expected, atol=1e-3)
     scene.add_geometry(trimesh.creation.box())
     mixed = read_shape(scene)
     assert (mixed.kind, len(mixed.anchors)) == ("mesh", 12 + len(xyz))

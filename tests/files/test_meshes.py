@@ -30,9 +30,10 @@ def test_faces_line_up_with_trimesh(tmp_path, suffix):
     assert (shape.name, shape.path, shape.kind) == (path.name, path, "mesh")
     assert (
         shape.up
-        == read_shape(trimesh.load(path, force=None if suffix == "OBJ" else "mesh")).up
-        == ("y" if suffix in ("glb", "OBJ") else "z")
+        == read_shape(trimesh.load(path, force=None if suffix in ("OBJ", "dae") else "mesh")).up
+        == ("y" if suffix in ("glb", "OBJ", "dae") else "z")
     )
+    assert shape.up_declared == (suffix in ("glb", "dae", "3mf"))
     assert np.allclose(shape.anchors, centres(path))
 
 

@@ -12,7 +12,8 @@ import typer
 from plotllm.atomic import atomic_path
 from plotllm.cli.job import Job
 from plotllm.errors import OutputError, SettingError, ShapeError
-from plotllm.files.listing import PACK_SUFFIX, file_stamp, shape_files
+from plotllm.files.listing import PACK_SUFFIX, shape_files
+from plotllm.files.source import file_stamp
 from plotllm.progress import note, progress
 from plotllm.records import digest
 

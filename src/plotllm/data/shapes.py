@@ -7,7 +7,8 @@ from typing import Protocol
 from plotllm.errors import DataError
 from plotllm.extras import require
 from plotllm.files import Shape, point_shape, read_shape
-from plotllm.files.listing import file_stamp, shape_files
+from plotllm.files.listing import shape_files
+from plotllm.files.source import file_stamp
 
 CLOUD_ENDING = "_8192.npy"  # PointLLM's naming
 

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 # Resampled 0..1 colours overshoot a little, and no real 0..255 image is this dark.
 UNIT_CEILING = 1.5
+_SH_DC = 0.28209479177387814  # the constant spherical harmonic
 
 
 def to_linear(srgb: ArrayLike) -> np.ndarray:
@@ -19,6 +20,11 @@ def to_srgb(linear: ArrayLike) -> np.ndarray:
 
 def to_bytes(colour: np.ndarray) -> np.ndarray:
     return (np.clip(colour, 0, 1) * 255 + 0.5).astype(np.uint8)
+
+
+def splat_colour(harmonics: np.ndarray) -> np.ndarray:
+    """Return float32 (N, 3) in 0..1 from the constant terms of Gaussian splats' harmonics."""
+    return np.nan_to_num(0.5 + _SH_DC * harmonics).clip(0, 1).astype(np.float32)
 
 
 def full_scale(values: np.ndarray) -> int:

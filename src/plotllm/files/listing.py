@@ -17,9 +17,3 @@ def shape_files(folder: Path) -> Iterator[str]:
         for name in sorted(names):
             if not name.startswith(".") and f".{name.rpartition('.')[2].lower()}" in SUFFIXES:
                 yield name if above == "." else f"{above}/{name}"
-
-
-def file_stamp(path: Path) -> str:
-    """Return a text that changes when the file does."""
-    status = path.stat()
-    return f"{status.st_size}-{status.st_mtime_ns}"

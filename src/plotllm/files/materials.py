@@ -15,7 +15,7 @@ from PIL import Image
 from plotllm.errors import ShapeError
 from plotllm.files.colour import to_bytes, to_linear
 from plotllm.files.limits import MAX_TEXTURE_PIXELS
-from plotllm.files.source import Source
+from plotllm.files.source import IMAGES, Source
 
 # Raster formats only: Pillow would hand PostScript to an interpreter.
 _IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "DDS", "PPM", "TGA")
@@ -89,7 +89,7 @@ def texture_from(source: Source, name: str, content: bytes) -> Texture | None:
 
 
 def texture_file(source: Source, reference: str, within: Path | None = None) -> Texture | None:
-    path = source.find(reference, within)
+    path = source.find(reference, IMAGES, within)
     if path is None:
         source.notices.append(f"texture {reference} is missing from the model's folder, so it is left out")
         return None
@@ -115,6 +115,10 @@ class Material:
             return None
         blend = {"alphaMode": "BLEND"} if surface.get("baseColorFactor", [1])[-1] < 1 else {}
         return cls({"name": name, "pbrMetallicRoughness": surface, "doubleSided": True, **blend})
+
+    @property
+    def name(self) -> str:
+        return str(self.gltf.get("name") or "")
 
     def _base(self, kind: str) -> Any:
         glossy = self.gltf.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness")

@@ -13,6 +13,16 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
+class Node:
+    """One object, instance or bone of a file. Two with equal names are still two."""
+
+    names: tuple[str, ...] = ()  # its own, then those of its ancestors
+
+    def child(self, *names: str | None) -> "Node":
+        return Node(tuple(dict.fromkeys([*(str(name) for name in names if name), *self.names])))
+
+
+@dataclass(frozen=True, eq=False)
 class Piece:
     """A mesh or, without faces, a set of points. Instances share their arrays and differ in `transform`."""
 
@@ -25,8 +35,13 @@ class Piece:
     materials: Sequence["Material | None"] = (None,)
     face_material: np.ndarray | None = None  # int (F,), where there are several materials
     transform: np.ndarray | None = None  # float64 (4, 4)
-    groups: Sequence[tuple[str, ...]] = ((),)  # what the file calls each group, the most specific name first
-    face_group: np.ndarray | None = None  # int (F,), where there are several groups
+    opacity: np.ndarray | None = None  # (V,) in 0..1: of splats, or glTF's vertex alpha
+    material_name: str = ""  # where the file names a material that gives no colour
+    nodes: Sequence[Node] = (Node(),)
+    face_node: np.ndarray | None = None  # int (F,), where there are several nodes
+    groups: Sequence[tuple[str, ...]] | None = None  # what `Shape.groups` calls the nodes, if not their names
+    bones: Sequence[Node] = ()
+    face_bone: np.ndarray | None = None  # int (F,), or -1
 
     def __len__(self) -> int:
         """The number of things that get a label: faces, or else points."""

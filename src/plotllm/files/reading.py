@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from plotllm.errors import ShapeError
+from plotllm.errors import PlotLLMError, ShapeError
 from plotllm.files.formats.arrays import array_piece
 from plotllm.files.limits import check_limits
 from plotllm.files.shape import Shape, assemble, point_piece
-from plotllm.files.source import Source
+from plotllm.files.source import Source, file_stamp
 from plotllm.geometry.cloud import Cloud
 
 # Each module has `read(source) -> list[Piece]` and is imported on first use, with its libraries.
@@ -35,7 +35,7 @@ _READERS = {
 _MODULES = {suffix: module for module, suffixes in _READERS.items() for suffix in suffixes}
 # A folder's text files are more often licences and notes, so these open only when named.
 SUFFIXES = tuple(sorted(_MODULES.keys() - {".txt", ".asc"}))
-_Y_UP = (".glb", ".gltf", ".obj")
+_Y_UP = (".glb", ".gltf", ".obj", ".dae")
 
 _CONVERSIONS = {
     "convert it to GLB, for example with Blender": ".fbx .usd .usda .usdc .usdz .blend .3ds .max .skp .abc",
@@ -75,11 +75,17 @@ def _read_file(path: Path) -> Shape:
     suffix = path.suffix.lower()
     with _reporting(str(path), f"is truncated, damaged or not {suffix[1:].upper()} data") as notices:
         _check_file(path, suffix)
-        source = Source(path, notices=notices)
+        source, own_stamp = Source(path.absolute(), notices=notices), file_stamp(path)
         pieces = import_module(f"plotllm.files.formats.{_MODULES[suffix]}").read(source)
-        up = _assumed_up(suffix)
         return assemble(
-            pieces, name=path.name, path=path, up=up, notices=notices, side_files=source.side_files
+            pieces,
+            name=path.name,
+            path=path,
+            up=source.up or _assumed_up(suffix),
+            up_declared=source.up is not None,
+            notices=notices,
+            side_files=source.side_files,
+            stamp=source.stamp(own_stamp),
         )
 
 
@@ -89,7 +95,10 @@ def _read_trimesh(geometry: Any) -> Shape:
     with _reporting("mesh", "cannot be read") as notices:
         pieces = pieces_of(geometry)
         up, files = _assumed_up(suffix_of(geometry)), files_of(geometry, pieces)
-        return assemble(pieces, name="mesh", path=None, up=up, notices=notices, side_files=files)
+        declared = suffix_of(geometry) in (".glb", ".gltf", ".3mf")
+        return assemble(
+            pieces, name="mesh", path=None, up=up, up_declared=declared, notices=notices, side_files=files
+        )
 
 
 def _assumed_up(suffix: str) -> str:
@@ -125,7 +134,7 @@ def _reporting(name: str, failure: str) -> Iterator[list[str]]:
     try:
         with np.errstate(all="ignore"):
             yield notices
-    except ShapeError as error:
+    except PlotLLMError as error:  # a missing extra too, so that a batch goes on to its other files
         raise ShapeError(f"{name}: {error}") from None
     except PermissionError as error:
         raise ShapeError(f"{name}: permission to read {error.filename} was denied") from error

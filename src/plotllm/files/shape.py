@@ -1,9 +1,9 @@
 """A 3D object as read from the user, and the parts found in it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +11,12 @@ from numpy.typing import ArrayLike
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
 from plotllm.files.limits import MIN_POINTS, check_limits
-from plotllm.files.pieces import Piece, check_corners, concatenate, finite_rows
+from plotllm.files.pieces import Node, Piece, check_corners, concatenate, finite_rows
 from plotllm.files.sampling import sample_surface
 from plotllm.geometry.cloud import Cloud
+
+Key = TypeVar("Key", bound=Hashable)
+Naming = tuple[list[tuple[str, ...]], np.ndarray]  # each group's names, and each anchor's group
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,26 +26,61 @@ class Shape:
     name: str
     path: Path | None
     kind: Literal["points", "mesh"]
-    up: str  # assumed from the format
+    up: str  # as the file states it, or else the format's habit
     cloud: Cloud = field(repr=False)  # every finite point, or a dense sample of the surface
     anchors: np.ndarray = field(repr=False)  # float64 (N, 3): face centroids, then input points
     sample_faces: np.ndarray = field(repr=False)  # the face that each of the cloud's first points lies on
     pieces: tuple[Piece, ...] = field(repr=False)  # the geometry behind the anchors, in their order
     inputs: frozenset[Path] = field(repr=False)  # the file and its side files, never to be overwritten
+    up_declared: bool = False  # whether the file or its format states `up`
+    opacity: np.ndarray | None = field(default=None, repr=False)  # of splats: float32 0..1, as `cloud`
+    stamp: str | None = field(default=None, repr=False)  # changes when the file or a side file does
 
     def cloud_rows(self) -> np.ndarray:
         """Return the anchor that each point of the cloud belongs to."""
         faces = sum(len(piece) for piece in self.pieces if piece.faces is not None)
         return np.concatenate([self.sample_faces, faces + np.flatnonzero(finite_rows(self.anchors[faces:]))])
 
-    def groups(self) -> tuple[list[tuple[str, ...]], np.ndarray]:
+    def groups(self) -> Naming:
         """Return the file's names for each of its nodes or groups, and the group of each anchor."""
-        numbers: dict[tuple[str, ...], int] = {}
+        return self._numbered(
+            (piece.groups or [node.names for node in piece.nodes], piece.face_node) for piece in self.pieces
+        )
+
+    def namings(self) -> list[Naming]:
+        """Return each way in which the file names its anchors: by node, by material and by bone.
+
+        Each has the form of `groups`, with -1 for an anchor that it does not name. Nodes with equal names
+        stay apart, and have those of all their ancestors. A way that names nothing is left out.
+        """
+        nodes = self._numbered((piece.nodes, piece.face_node) for piece in self.pieces)
+        materials = self._numbered((_material_names(piece), piece.face_material) for piece in self.pieces)
+        bones = self._numbered(([*piece.bones, Node()], piece.face_bone) for piece in self.pieces)
+        namings = []
+        for keys, rows in (nodes, materials, bones):
+            chains = [key.names if isinstance(key, Node) else key for key in keys]
+            named = [number for number in np.unique(rows) if chains[number]]
+            numbers = np.full(len(keys), -1)
+            numbers[named] = np.arange(len(named))
+            if named:
+                namings.append(([chains[number] for number in named], numbers[rows]))
+        return namings
+
+    def _numbered(
+        self, choices: Iterable[tuple[Sequence[Key], np.ndarray | None]]
+    ) -> tuple[list[Key], np.ndarray]:
+        """Return the distinct keys and each anchor's, given every piece's keys and its rows' choices."""
+        numbers: dict[Key, int] = {}
         rows = []
-        for piece in self.pieces:
-            own = np.array([numbers.setdefault(names, len(numbers)) for names in piece.groups])
-            rows.append(np.full(len(piece), own[0]) if piece.face_group is None else own[piece.face_group])
+        for piece, (keys, places) in zip(self.pieces, choices, strict=True):
+            own = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+            rows.append(np.full(len(piece), own[0]) if places is None else own[places])
         return list(numbers), np.concatenate(rows)
+
+
+def _material_names(piece: Piece) -> list[tuple[str, ...]]:
+    names = [material.name if material else piece.material_name for material in piece.materials]
+    return [(name,) if name else () for name in names]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +130,8 @@ def assemble(
     up: str,
     notices: list[str],
     side_files: Iterable[Path] = (),
+    up_declared: bool = False,
+    stamp: str | None = None,
 ) -> Shape:
     """Check what a reader found and make a shape of it."""
     meshes = [piece for piece in pieces if piece.faces is not None and len(piece)]
@@ -121,7 +161,20 @@ def assemble(
         sample_faces,
         (*meshes, *loose),
         inputs,
+        up_declared,
+        _opacity(loose, len(sample_faces)),
+        stamp,
     )
+
+
+def _opacity(loose: Sequence[Piece], samples: int) -> np.ndarray | None:
+    if all(piece.opacity is None for piece in loose):
+        return None
+    values = [np.ones(samples)]
+    for piece in loose:
+        own = np.ones(len(piece)) if piece.opacity is None else piece.opacity
+        values.append(own[finite_rows(piece.positions())])
+    return np.nan_to_num(np.concatenate(values, dtype=np.float32)).clip(0, 1)
 
 
 def _points_of(piece: Piece) -> tuple[Cloud, np.ndarray]:

@@ -12,7 +12,7 @@ from plotllm.data.labelled import UNNAMED, read_part_shards
 from plotllm.data.shapes import ShapeFolder, Shapes
 from plotllm.errors import DataError, SettingError, ShapeError
 from plotllm.files import Shape, point_shape, read_shape
-from plotllm.files.listing import file_stamp
+from plotllm.files.source import file_stamp
 from plotllm.geometry.alignment import Alignment, align
 from plotllm.geometry.patches import Patches, make_patches
 from plotllm.records import read_json

@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from plotllm.files.colour import to_bytes, to_linear
+from plotllm.files.colour import to_linear
 from plotllm.files.materials import Material, Texture
 from plotllm.files.pieces import Piece, bounds, finite_rows, spans
 from plotllm.files.shape import Shape
 
 Json = dict[str, Any]
 
-_COMPONENTS = {"uint8": 5121, "uint32": 5125, "float32": 5126}
+_COMPONENTS = {"uint32": 5125, "float32": 5126}
 _VERTEX_DATA, _INDEX_DATA = 34962, 34963
 _POINTS, _TRIANGLES = 0, 4
 
@@ -77,7 +77,7 @@ class _Document:
             arrays.setdefault(material.uv_name, np.zeros((len(used), 2)))
         arrays = {name: values.astype(np.float32) for name, values in arrays.items()}
         if rgb is not None:
-            arrays["COLOR_0"] = _colours(rgb, piece.linear)
+            arrays["COLOR_0"] = to_linear(rgb).astype(np.float32)
 
         attributes = {name: self._accessor(values, name == "POSITION") for name, values in arrays.items()}
         primitive: Json = {"attributes": attributes, "mode": _POINTS}
@@ -121,8 +121,6 @@ class _Document:
             "type": "SCALAR" if scalar else f"VEC{values.shape[1]}",
             "count": len(values),
         }
-        if values.dtype == np.uint8:
-            accessor["normalized"] = True
         if bounded:
             accessor["min"], accessor["max"] = (corner.tolist() for corner in bounds(values))
         return self._add("accessors", accessor)
@@ -155,10 +153,3 @@ def _normals(piece: Piece, used: np.ndarray) -> dict[str, np.ndarray]:
         normals = normals @ np.linalg.pinv(piece.transform[:3, :3])
     lengths = np.linalg.norm(normals, axis=1, keepdims=True)
     return {"NORMAL": normals / lengths} if ((lengths > 0) & (lengths < np.inf)).all() else {}
-
-
-def _colours(rgb: np.ndarray, linear: bool) -> np.ndarray:
-    """Store colours as they came: linear light as floats, screen colours as bytes."""
-    if linear:
-        return to_linear(rgb).astype(np.float32)
-    return np.pad(to_bytes(rgb), ((0, 0), (0, 1)), constant_values=255)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from plotllm.errors import ShapeError
-from plotllm.files.colour import UNIT_CEILING, full_scale, unit_colour
+from plotllm.files.colour import UNIT_CEILING, full_scale, splat_colour, unit_colour
 from plotllm.files.pieces import Piece, finite_rows
 
 Columns = Mapping[str, np.ndarray]
@@ -15,7 +15,6 @@ _POSITIONS = ("x y z", "easting northing elevation", "easting northing height", 
 _COLOURS = ("red green blue", "r g b", "diffusered diffusegreen diffuseblue", "rf gf bf")
 _SPLAT = ("fdc0 fdc1 fdc2",)
 _PACKED = ("rgb", "rgba")
-_SH_DC = 0.28209479177387814  # the constant spherical harmonic
 _PROBE_ROWS = 20_000
 CACHED_ROWS = 2**14  # so many records stay in the CPU's cache while each of their fields is read
 
@@ -58,8 +57,7 @@ def named_colour(columns: Columns) -> np.ndarray | None:
         if rgb is not None:
             return rgb
     if names := _match(columns, _SPLAT):
-        harmonics = _side_by_side([columns[name] for name in names])
-        return unit_colour(np.clip(0.5 + _SH_DC * harmonics, 0, 1))
+        return splat_colour(_side_by_side([columns[name] for name in names]))
     if names := _match(columns, _PACKED):
         return unit_colour(_unpack(columns[names[0]]))
     return None
@@ -83,7 +81,15 @@ def named_points(columns: Columns) -> Piece:
     if names is None:
         raise ShapeError(f"has no x, y and z among its fields ({', '.join(columns) or 'none'})")
     xyz = _side_by_side([columns[name] for name in names], np.float64)
-    return Piece(xyz, vertex_rgb=named_colour(columns))
+    return Piece(xyz, vertex_rgb=named_colour(columns), opacity=_splat_opacity(columns))
+
+
+def _splat_opacity(columns: Columns) -> np.ndarray | None:
+    """Splats store the logit of their opacity."""
+    names = _match(columns, ["opacity"])
+    if not names or not _match(columns, (*_SPLAT, "scale0 rot0")):
+        return None
+    return 1 / (1 + np.exp(-columns[names[0]].reshape(-1).astype(np.float32)))
 
 
 def unnamed_points(table: np.ndarray, notices: list[str], *, intensity_first: bool = False) -> Piece:

@@ -12,7 +12,7 @@ from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
 from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, texture_file, uv_from_bottom
-from plotllm.files.pieces import Piece
+from plotllm.files.pieces import Node, Piece
 from plotllm.files.source import Source
 
 # Exporters leave dangling references and unknown elements that have no bearing on the surface.
@@ -31,6 +31,8 @@ def read(source: Source) -> list[Piece]:
         document = collada.Collada(file, ignore=_HARMLESS)
     if document.errors:
         source.notices.append(f"something in it could not be read and is left out ({document.errors[0].msg})")
+    if document.xmlnode.find(f"{document.tag('asset')}/{document.tag('up_axis')}") is not None:
+        source.up = document.assetInfo.upaxis[0].lower()
     scene = document.scene or next(iter(document.scenes), None)
     return _Walk(source).pieces(scene.nodes if scene else [])
 
@@ -44,7 +46,7 @@ class _Walk:
 
     def pieces(self, roots: list[Any]) -> list[Piece]:
         check_limits(instances=sum(map(self.count, roots)))
-        return [piece for root in roots for piece in self._place(root, np.eye(4))]
+        return [piece for root in roots for piece in self._place(root, np.eye(4), Node())]
 
     def _count(self, node: Any) -> int:
         if isinstance(node, collada.scene.GeometryNode):
@@ -55,18 +57,20 @@ class _Walk:
             )
         return sum(map(self.count, getattr(node, "children", None) or []))
 
-    def _place(self, node: Any, transform: np.ndarray, name: str = "") -> Iterator[Piece]:
+    def _place(self, node: Any, transform: np.ndarray, parent: Node, name: str = "") -> Iterator[Piece]:
         if isinstance(node, collada.scene.GeometryNode):
+            own = parent.child(name, node.geometry.name)
             bound = {binding.symbol: binding.target for binding in node.materials}
             for symbol, mesh in self.meshes(node.geometry):
                 material = self.material(bound[symbol]) if symbol in bound else None
                 # Vertex colours replace a plain material, as they do in the programs that write both.
                 painted = mesh.vertex_rgb is not None and not (material and material.texture)
-                named = replace(mesh, groups=[(name, node.geometry.name)], transform=transform)
+                named = replace(mesh, groups=[(name, node.geometry.name)], transform=transform, nodes=[own])
                 yield replace(named, materials=[None if painted else material])
         elif self.count(node):
             for child in node.children:
-                yield from self._place(child, transform @ node.matrix, getattr(node, "name", None) or name)
+                own_name = getattr(node, "name", None) or name
+                yield from self._place(child, transform @ node.matrix, parent.child(own_name), own_name)
 
     def _material(self, material: Any) -> Material | None:
         diffuse, name = material.effect.diffuse, material.name or material.id

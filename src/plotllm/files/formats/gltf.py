@@ -1,121 +1,239 @@
-"""glTF and GLB. trimesh decodes the geometry; materials come from the JSON, of which it drops too much."""
+"""glTF and GLB: the default scene, with its skins and default morph weights, and its materials."""
 
-import base64
-import io
-import json
-import struct
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-from trimesh.exchange.gltf import load_gltf
-from trimesh.scene.transforms import SceneGraph
 
 from plotllm.errors import ShapeError
-from plotllm.files.colour import to_srgb
-from plotllm.files.formats.objects import placed, vertex_colours
+from plotllm.files.colour import splat_colour, to_linear, to_srgb
+from plotllm.files.formats.gltf_data import Document, Json, embedded
+from plotllm.files.formats.posing import influence_list, quaternion_rotation, skinned, transform
 from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, Texture, texture_file, texture_from
-from plotllm.files.pieces import Piece
+from plotllm.files.pieces import Node, Piece, check_corners
 from plotllm.files.source import Source
 
-Json = dict[str, Any]
-
 _POINTS, _TRIANGLES, _STRIP, _FAN = 0, 4, 5, 6
-_DRACO = "KHR_draco_mesh_compression"
-_UNSUPPORTED = ("EXT_meshopt_compression", "KHR_meshopt_compression", "EXT_mesh_gpu_instancing")
-_BUFFER_SUFFIXES = (".bin", ".glbin", ".glbuf")
-_INTEGER_TOPS = {5120: 127, 5121: 255, 5122: 32767, 5123: 65535}
+_SPLAT = "KHR_gaussian_splatting"
+_IDENTITY = np.eye(4)
 
 
 def read(source: Source) -> list[Piece]:
-    tree, chunk = _unpack(source.path)
-    _check(tree)
-    buffers = [_buffer(source, entry, chunk) for entry in tree.get("buffers", [])]
-    materials = _materials(source, tree, buffers)
-    primitives = _expose_attributes(tree)
-    tree["buffers"] = [{"uri": str(number)} for number in range(len(buffers))]
-    resolver = {str(number): buffer for number, buffer in enumerate(buffers)}
-    loaded = load_gltf(io.BytesIO(json.dumps(tree).encode()), resolver=resolver, skip_materials=True)
-
-    pieces = {
-        name: _piece(decoded, primitive, tree["accessors"], materials)
-        for (name, decoded), primitive in zip(loaded["geometry"].items(), primitives, strict=True)
-    }
-    graph = SceneGraph()
-    for edge in loaded["graph"]:
-        graph.update(**edge)
-    return placed(pieces, graph)
+    source.up = "y"
+    return pieces_of(source, source.path.read_bytes())
 
 
-def _unpack(path: Path) -> tuple[Json, memoryview]:
-    """Return the JSON and, of a GLB, the binary chunk."""
-    data = path.read_bytes()
-    if not data.startswith(b"glTF"):
-        return json.loads(data), memoryview(b"")
-    version, length, json_length = struct.unpack_from("<3I", data, 4)
-    if version != 2:
-        raise ShapeError(f"is glTF {version}; convert it to glTF 2")
-    if len(data) < length:
-        raise ShapeError(f"is truncated: it has {len(data):,} of its {length:,} bytes")
-    return json.loads(data[20 : 20 + json_length]), memoryview(data)[28 + json_length :]
+def pieces_of(source: Source, data: bytes) -> list[Piece]:
+    return _Scene(Document(source, data)).pieces()
 
 
-def _check(tree: Json) -> None:
-    """Refuse, before decoding anything, what is too large and what trimesh would misread silently."""
-    if str(tree.get("asset", {}).get("version")).startswith("1"):
-        raise ShapeError("is glTF 1; convert it to glTF 2")
-    for extension in _UNSUPPORTED:
-        if extension in tree.get("extensionsUsed", []):
-            raise ShapeError(f"uses {extension}, which is not supported; export it again without that")
-    accessors = tree.get("accessors", [])
-    check_limits(bytes=4 * sum(accessor["count"] for accessor in accessors))
-    sizes = np.zeros((len(tree.get("meshes", [])), 3), dtype=object)
-    for size, mesh in zip(sizes, tree.get("meshes", []), strict=True):
-        for primitive in mesh["primitives"]:
-            mode, position = primitive.get("mode", _TRIANGLES), primitive["attributes"]["POSITION"]
-            if mode == _FAN or "sparse" in accessors[position]:
-                raise ShapeError("uses triangle fans or sparse positions; export it again as plain triangles")
-            count = accessors[primitive.get("indices", position)]["count"]
-            size += [count * (mode == _POINTS), {_TRIANGLES: count // 3, _STRIP: count - 2}.get(mode, 0), 1]
-    points, faces, instances = sizes[[node["mesh"] for node in tree.get("nodes", []) if "mesh" in node]].sum(
-        0
-    )
-    check_limits(points=points, faces=faces, instances=instances)
+class _Scene:
+    def __init__(self, document: Document) -> None:
+        self.document, self.tree = document, document.tree
+        self.nodes, self.meshes = self.tree.get("nodes", []), self.tree.get("meshes", [])
+        self.parents = {child: n for n, node in enumerate(self.nodes) for child in node.get("children", [])}
+        self.materials = _materials(document)
+        self.primitives = [list(filter(_has_surface, mesh["primitives"])) for mesh in self.meshes]
+        self.size, self.joint, self.mesh = cache(self._size), cache(self._joint), cache(self._mesh)
+        # `groups` tells equal names apart by numbering them, as trimesh does.
+        self.labels, mesh_labels = _Labels(), _Labels()
+        self.node_labels = [self.labels.add(node.get("name", str(n))) for n, node in enumerate(self.nodes)]
+        self.mesh_labels = [
+            [mesh_labels.add(mesh.get("name", "GLTF")) for _ in primitives]
+            for mesh, primitives in zip(self.meshes, self.primitives, strict=True)
+        ]
 
+    def pieces(self) -> list[Piece]:
+        if self.tree.get("scenes"):
+            roots = self.tree["scenes"][self.tree.get("scene", 0)].get("nodes", [])
+        else:
+            roots = [number for number in range(len(self.nodes)) if number not in self.parents]
+        roots = list(dict.fromkeys(roots))
+        try:
+            points, faces, instances = sum(map(self.size, roots), np.zeros(3, dtype=object))
+        except RecursionError:
+            raise ShapeError("is damaged: a node is its own parent, or they nest too deeply") from None
+        check_limits(points=points, faces=faces, instances=instances)
+        return list(self._walk(roots, _IDENTITY, Node(), ()))
 
-def _embedded(uri: str) -> bytes:
-    return base64.b64decode(uri.partition(",")[2])
+    def _size(self, number: int) -> np.ndarray:
+        """Count the points, faces and instances at and below a node, before anything is decoded."""
+        node, size, accessors = self.nodes[number], np.zeros(3, dtype=object), self.tree.get("accessors", [])
+        for primitive in self.primitives[node["mesh"]] if "mesh" in node else []:
+            count = accessors[primitive.get("indices", primitive["attributes"]["POSITION"])]["count"]
+            mode = primitive.get("mode", _TRIANGLES)
+            size += [count, 0, 1] if mode == _POINTS else [0, count // 3 if mode == _TRIANGLES else count, 1]
+        size *= max((accessors[each]["count"] for each in _instancing(node).values()), default=1)
+        for child in node.get("children", []):
+            size += self.size(child)
+        return size
 
+    def _walk(
+        self, numbers: list[int], above: np.ndarray, parent: Node, parent_label: tuple[str, ...]
+    ) -> Iterator[Piece]:
+        for number in reversed(dict.fromkeys(numbers)):  # trimesh's order
+            entry = self.nodes[number]
+            hidden = entry.get("extensions", {}).get("KHR_node_visibility", {}).get("visible") is False
+            if hidden or not self.size(number).any():
+                continue
+            matrix, label = above @ _local(entry), self.node_labels[number]
+            if "mesh" in entry:
+                names = entry.get("name"), self.meshes[entry["mesh"]].get("name")
+                for placement in self._placements(entry):
+                    yield from self._place(number, matrix @ placement, parent.child(*names), parent_label)
+            yield from self._walk(
+                entry.get("children", []), matrix, parent.child(entry.get("name")), (label,)
+            )
 
-def _buffer(source: Source, entry: Json, chunk: memoryview) -> bytes:
-    uri = entry.get("uri")
-    if uri is None or uri.startswith("data:"):
-        data = _embedded(uri) if uri else bytes(chunk)
-    elif uri.lower().endswith(_BUFFER_SUFFIXES) and (path := source.find(uri)):
-        data = path.read_bytes()
-    else:
-        raise ShapeError(
-            f"needs the buffer {uri}, which is missing: it must be a .bin file in the model's folder"
+    def _placements(self, entry: Json) -> list[np.ndarray]:
+        arrays = {name: self.document.accessor(each) for name, each in _instancing(entry).items()}
+        count = max(map(len, arrays.values()), default=0)
+        defaults = {"TRANSLATION": (0, 0, 0), "ROTATION": (0, 0, 0, 1), "SCALE": (1, 1, 1)}
+        rows = zip(*(arrays.get(name, [default] * count) for name, default in defaults.items()), strict=True)
+        return [transform(move, quaternion_rotation(turn), scale) for move, turn, scale in rows] or [
+            _IDENTITY
+        ]
+
+    def _place(
+        self, number: int, matrix: np.ndarray, node: Node, parent_label: tuple[str, ...]
+    ) -> Iterator[Piece]:
+        entry, label = self.nodes[number], self.node_labels[number]
+        weights = entry.get("weights") or self.meshes[entry["mesh"]].get("weights") or []
+        primitives = self.mesh(entry["mesh"], tuple(weights))
+        moved = None if np.array_equal(matrix, _IDENTITY) else matrix
+        for (piece, arrays), mesh_label in zip(primitives, self.mesh_labels[entry["mesh"]], strict=True):
+            if len(primitives) == 1:
+                group = (label, mesh_label, *parent_label)
+            else:
+                group = (self.labels.add(label), mesh_label, label)
+            placed = replace(piece, transform=moved, nodes=[node], groups=[group])
+            is_rigged = "skin" in entry and "JOINTS_0" in arrays
+            yield self._skinned(placed, arrays, self.tree["skins"][entry["skin"]]) if is_rigged else placed
+
+    def _mesh(self, number: int, weights: tuple[float, ...]) -> list[tuple[Piece, dict[str, np.ndarray]]]:
+        decoded = []
+        for primitive in self.primitives[number]:
+            arrays = self.document.arrays(primitive)
+            for target, weight in zip(primitive.get("targets", []), weights, strict=False):
+                for name in target.keys() & arrays.keys() if weight else ():
+                    arrays[name] = arrays[name] + weight * self.document.accessor(target[name])
+            material = self.materials[primitive["material"]] if "material" in primitive else None
+            decoded.append((_piece(arrays, primitive.get("mode", _TRIANGLES), material), arrays))
+        return decoded
+
+    def _skinned(self, piece: Piece, arrays: dict[str, np.ndarray], skin: Json) -> Piece:
+        """The joints alone place a skinned mesh: the standard says to ignore its node's transform."""
+        placements, bones = zip(*map(self.joint, skin["joints"]), strict=True)
+        matrices = np.array(placements)
+        if "inverseBindMatrices" in skin:
+            binds = self.document.accessor(skin["inverseBindMatrices"])[: len(bones)]
+            matrices = matrices @ binds.reshape(-1, 4, 4).swapaxes(1, 2)
+        sets = [name.removeprefix("JOINTS") for name in arrays if name.startswith("JOINTS_")]
+        joints, weights = (
+            np.hstack([arrays[kind + each] for each in sets]) for kind in ("JOINTS", "WEIGHTS")
         )
-    if len(data) < entry["byteLength"]:
-        raise ShapeError(f"is truncated: a buffer has {len(data):,} of its {entry['byteLength']:,} bytes")
-    return data
+        return skinned(piece, influence_list(joints.astype(np.int64), weights), matrices, bones)
+
+    def _joint(self, number: int) -> tuple[np.ndarray, Node]:
+        """Return a node's place in the scene, and its name before those of the joints above it."""
+        above, parent = self.joint(self.parents[number]) if number in self.parents else (_IDENTITY, Node())
+        is_joint = any(number in skin["joints"] for skin in self.tree["skins"])
+        entry = self.nodes[number]
+        return above @ _local(entry), parent.child(entry.get("name")) if is_joint else parent
 
 
-def _materials(source: Source, tree: Json, buffers: list[bytes]) -> list[Material]:
+class _Labels:
+    """Hands out "wheel", "wheel_1", "wheel_2" for the same name."""
+
+    def __init__(self) -> None:
+        self.taken: set[str] = set()
+        self.repeats: Counter[str] = Counter()
+
+    def add(self, name: str | None) -> str:
+        label = str(name) if name else "geometry_1"
+        stem, _, ending = label.rpartition("_")
+        stem, start = (stem, int(ending)) if stem and ending.isdecimal() else (label, 0)
+        while label in self.taken:
+            self.repeats[name or ""] += 1
+            label = f"{stem}_{start + self.repeats[name or '']}"
+        self.taken.add(label)
+        return label
+
+
+def _has_surface(primitive: Json) -> bool:
+    is_lines = primitive.get("mode", _TRIANGLES) not in (_POINTS, _TRIANGLES, _STRIP, _FAN)
+    return "POSITION" in primitive.get("attributes", {}) and not is_lines
+
+
+def _instancing(node: Json) -> dict[str, int]:
+    return node.get("extensions", {}).get("EXT_mesh_gpu_instancing", {}).get("attributes", {})
+
+
+def _local(node: Json) -> np.ndarray:
+    matrix = np.reshape(node.get("matrix", _IDENTITY), (4, 4)).T
+    rotation = quaternion_rotation(node["rotation"]) if "rotation" in node else None
+    return matrix @ transform(node.get("translation", (0, 0, 0)), rotation, node.get("scale", (1, 1, 1)))
+
+
+def _piece(arrays: dict[str, np.ndarray], mode: int, material: Material | None) -> Piece:
+    vertices, colours = arrays["POSITION"], arrays.get("COLOR_0")
+    if colours is not None and len(colours) != len(vertices):
+        colours = None
+    if colours is not None and colours.dtype.kind == "u":  # these must be normalised, but may not say so
+        colours = colours / np.float32(np.iinfo(colours.dtype).max)
+    rgb = None if colours is None else to_srgb(np.nan_to_num(colours[:, :3])).astype(np.float32)
+    attributes = {
+        name: values.astype(np.float32, copy=False)
+        for name, values in arrays.items()
+        if name.startswith(("TEXCOORD_", "NORMAL")) and len(values) == len(vertices)
+    }
+    piece = Piece(vertices, vertex_rgb=rgb, linear=rgb is not None, attributes=attributes)
+    if mode == _POINTS:
+        return _points(piece, arrays, material)
+    corners = arrays["indices"].ravel() if "indices" in arrays else np.arange(len(vertices))
+    faces = _triangles(corners.astype(np.int64), mode)
+    if len(faces):
+        check_corners(faces, len(vertices))
+    alpha = colours[:, 3] if colours is not None and colours.shape[1] == 4 else None
+    return replace(piece, faces=faces, materials=[material], opacity=alpha)
+
+
+def _points(piece: Piece, arrays: dict[str, np.ndarray], material: Material | None) -> Piece:
+    if f"{_SPLAT}:OPACITY" in arrays:
+        piece = replace(piece, opacity=arrays[f"{_SPLAT}:OPACITY"][:, 0])
+    if f"{_SPLAT}:SH_DEGREE_0_COEF_0" in arrays:
+        return replace(piece, vertex_rgb=splat_colour(arrays[f"{_SPLAT}:SH_DEGREE_0_COEF_0"]))
+    if material is None:
+        return piece
+    own = np.ones((len(piece), 3), np.float32) if piece.vertex_rgb is None else to_linear(piece.vertex_rgb)
+    return replace(piece, vertex_rgb=to_srgb(own * material.factor), material_name=material.name)
+
+
+def _triangles(corners: np.ndarray, mode: int) -> np.ndarray:
+    if mode == _TRIANGLES:
+        return corners[: len(corners) // 3 * 3].reshape(-1, 3)
+    faces = np.column_stack([corners[:-2], corners[1:-1], corners[2:]])
+    if mode == _FAN:
+        faces[:, 0] = corners[:1]
+    else:  # every other triangle of a strip would face inwards
+        faces[1::2] = faces[1::2, ::-1]
+    return faces
+
+
+def _materials(document: Document) -> list[Material]:
+    source, tree = document.source, document.tree
+
     @cache
     def image(number: int) -> Texture | None:
         entry = tree["images"][number]
         name = entry.get("name") or f"number {number}"
         if "bufferView" in entry:
-            view = tree["bufferViews"][entry["bufferView"]]
-            start = view.get("byteOffset", 0)
-            return texture_from(source, name, buffers[view["buffer"]][start : start + view["byteLength"]])
-        if entry["uri"].startswith("data:"):
-            return texture_from(source, name, _embedded(entry["uri"]))
+            return texture_from(source, name, bytes(document.view(entry["bufferView"])))
+        if entry.get("uri", "data:").startswith("data:"):
+            return texture_from(source, name, embedded(entry.get("uri", "")))
         return texture_file(source, entry["uri"])
 
     def resolve(reference: Json) -> Json | None:
@@ -123,7 +241,7 @@ def _materials(source: Source, tree: Json, buffers: list[bytes]) -> list[Materia
         sources = [
             each["source"] for each in (texture, *texture.get("extensions", {}).values()) if "source" in each
         ]
-        found = image(sources[0]) if sources else None
+        found = next(filter(None, map(image, sources)), None)
         sampler = tree["samplers"][texture["sampler"]] if "sampler" in texture else {}
         return reference | {"index": found, "sampler": sampler} if found else None
 
@@ -136,48 +254,3 @@ def _materials(source: Source, tree: Json, buffers: list[bytes]) -> list[Materia
         return {key: value for key, value in inlined.items() if value is not None}
 
     return [Material(inline(material)) for material in tree.get("materials", [])]
-
-
-def _expose_attributes(tree: Json) -> list[Json]:
-    """Drop lines, and return the other primitives. trimesh hands back "_NAME" attributes undisturbed."""
-    kept = []
-    for mesh in tree.get("meshes", []):
-        mesh["primitives"] = [
-            each
-            for each in mesh["primitives"]
-            if each.get("mode", _TRIANGLES) in (_POINTS, _TRIANGLES, _STRIP)
-        ]
-        for primitive in mesh["primitives"]:
-            attributes = primitive["attributes"]
-            attributes |= {
-                f"_{name}": index for name, index in attributes.items() if name.startswith("TEXCOORD")
-            }
-        kept += mesh["primitives"]
-    if not tree.get("scenes"):
-        children = {child for node in tree.get("nodes", []) for child in node.get("children", [])}
-        tree["scenes"] = [{"nodes": sorted(set(range(len(tree.get("nodes", [])))) - children)}]
-    return kept
-
-
-def _piece(decoded: Json, primitive: Json, accessors: list[Json], materials: list[Material]) -> Piece:
-    def real(name: str, values: np.ndarray) -> np.ndarray:
-        accessor = accessors[primitive["attributes"][name]]
-        scaled = accessor.get("normalized") and values.dtype.kind in "iu"
-        return values / np.float32(_INTEGER_TOPS[accessor["componentType"]]) if scaled else values
-
-    vertices = real("POSITION", decoded["vertices"])
-    if _DRACO in primitive.get("extensions", {}) and not vertices.any():
-        raise ShapeError("has Draco data that is damaged and cannot be decoded")
-    stored = {name[1:]: values for name, values in decoded.get("vertex_attributes", {}).items()}
-    stored["NORMAL"] = decoded.get("vertex_normals")
-    attributes = {
-        name: real(name, values).astype(np.float32)
-        for name, values in stored.items()
-        if name.startswith(("TEXCOORD", "NORMAL")) and name in primitive["attributes"] and values is not None
-    }
-    rgb, linear = vertex_colours(decoded.get("vertex_colors"))
-    material = materials[primitive["material"]] if "material" in primitive else None
-    piece = Piece(vertices, decoded.get("faces"), rgb, linear=linear, attributes=attributes)
-    if piece.faces is None and material and rgb is None:
-        return replace(piece, vertex_rgb=np.tile(to_srgb(material.factor), (len(vertices), 1)))
-    return piece if piece.faces is None else replace(piece, materials=[material])

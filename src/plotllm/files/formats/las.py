@@ -20,6 +20,7 @@ _CHANNELS = ("red", "green", "blue")
 
 def read(source: Source) -> list[Piece]:
     _check_header(source.path)
+    source.up = "z"
     with laspy.open(source.path, read_evlrs=False) as file:
         count = file.header.point_count
         check_limits(points=count)

@@ -8,7 +8,7 @@ import numpy as np
 
 from plotllm.files.formats.encoding import statements
 from plotllm.files.materials import Material, Texture, texture_file
-from plotllm.files.source import Source
+from plotllm.files.source import MATERIALS, Source
 
 # What may precede a texture's file name: "-s 2 2 1", "-clamp on", "-imfchan r".
 _MAP_OPTION = re.compile(r"-(\w+)((?: +(?:[-+]?[\d.]+|on|off|[rgbmlz])(?= ))+) +")
@@ -20,7 +20,7 @@ def read_materials(source: Source, references: list[str]) -> dict[str, Material 
     for reference in dict.fromkeys(references):
         # One name with spaces in it, or several names.
         for name in re.split(r"(?i)(?<=\.mtl) +", reference):
-            if path := source.find(name):
+            if path := source.find(name, MATERIALS):
                 materials |= _library(source, path)
             else:
                 source.notices.append(f"material file {name} is missing from the model's folder")

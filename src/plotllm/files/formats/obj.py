@@ -14,7 +14,7 @@ from plotllm.files.formats.mtl import read_materials
 from plotllm.files.formats.polygons import triangulate
 from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, uv_from_bottom
-from plotllm.files.pieces import Piece, check_corners
+from plotllm.files.pieces import Node, Piece, check_corners
 from plotllm.files.source import Source
 
 _BLOCK = 2**14
@@ -76,7 +76,7 @@ def _meshes(source: Source, lines: _Lines, points: Piece, face_rows: np.ndarray)
     numbers = {name: number for number, name in enumerate(names)}
     material = np.array([numbers[name] for name in names])[np.searchsorted(lines.rows("usemtl"), face_rows)]
 
-    groups, group = _named_groups(lines, face_rows)
+    groups, nodes, group = _named_groups(lines, face_rows)
 
     pieces, starts = [], np.cumsum(sizes) - sizes
     widths = np.add.reduceat((corners >= 0).ravel(), 3 * starts, dtype=np.int32)  # numbers on each line
@@ -88,19 +88,33 @@ def _meshes(source: Source, lines: _Lines, points: Piece, face_rows: np.ndarray)
         name = names[material[polygons[0]]]
         if len(places):
             mesh = _painted(_mesh(points, attributes, corners[places.ravel()]), library.get(name))
-            pieces.append(replace(mesh, groups=groups, face_group=group[polygons][polygon]))
+            named = replace(mesh, material_name=name, nodes=nodes, groups=groups)
+            pieces.append(replace(named, face_node=group[polygons][polygon]))
     return pieces
 
 
-def _named_groups(lines: _Lines, face_rows: np.ndarray) -> tuple[list[tuple[str, ...]], np.ndarray]:
-    """Return the names that hold after each `o` or `g` line, and which of those each face follows."""
+def _named_groups(
+    lines: _Lines, face_rows: np.ndarray
+) -> tuple[list[tuple[str, ...]], list[Node], np.ndarray]:
+    """Return the names and the node that hold after each `o` or `g` line, and which each face follows.
+
+    A `g` line that repeats a name goes on with that group, unless new vertices have come since: then it
+    is another part of the same name.
+    """
     rows = np.union1d(lines.rows("o"), lines.rows("g"))
+    first_faces = np.append(face_rows, len(lines.lines))[np.searchsorted(face_rows, rows)]
+    vertex_counts = np.searchsorted(lines.rows("v"), first_faces)
     groups: list[tuple[str, ...]] = [()]
-    whole = ""
-    for line in lines.lines[rows]:
-        whole = line[2:] if line[0] == "o" else whole
-        groups.append((line[2:], whole))
-    return groups, np.searchsorted(rows, face_rows)
+    whole, whole_name = Node(), ""
+    nodes, known = [whole], {}
+    for line, vertices in zip(lines.lines[rows], vertex_counts, strict=True):
+        name = line[2:]
+        if line[0] == "o":
+            whole, whole_name = Node().child(name.strip()), name
+        key = (whole, name, vertices)
+        nodes.append(known.setdefault(key, whole.child(name.strip())))
+        groups.append((name, whole_name))
+    return groups, nodes, np.searchsorted(rows, face_rows)
 
 
 def _corners(lines: _Lines, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,11 +10,11 @@ import trimesh
 from trimesh.visual.material import MultiMaterial, PBRMaterial, color_image
 
 from plotllm.errors import ShapeError
-from plotllm.files.colour import to_linear, to_srgb, unit_colour
+from plotllm.files.colour import full_scale, to_linear, to_srgb, unit_colour
 from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, Texture, uv_from_bottom
-from plotllm.files.pieces import Piece
-from plotllm.files.source import Source
+from plotllm.files.pieces import Node, Piece
+from plotllm.files.source import IMAGES, Source
 
 _SURFACE_KEYS = ("baseColorTexture", "metallicRoughnessTexture", "metallicFactor", "roughnessFactor")
 _MATERIAL_KEYS = ("name", "normalTexture", "occlusionTexture", "emissiveTexture", "emissiveFactor")
@@ -36,10 +36,10 @@ def files_of(geometry: Any, pieces: list[Piece]) -> set[Path]:
     """Return the file that trimesh loaded this from, and the textures whose names it kept."""
     if geometry.source.file_path is None:
         return set()
-    source = Source(Path(geometry.source.file_path))
+    source = Source(Path(geometry.source.file_path).absolute())
     for texture in {material.texture for piece in pieces for material in piece.materials if material}:
         if texture:
-            source.find(texture.name)
+            source.find(texture.name, IMAGES)
     return {source.path.resolve(), *source.side_files}
 
 
@@ -47,17 +47,16 @@ def pieces_of(geometry: Any) -> list[Piece]:
     usable = (trimesh.Trimesh, trimesh.PointCloud)
     if not isinstance(geometry, (*usable, trimesh.Scene)):
         raise ShapeError(f"expected a Trimesh, Scene or PointCloud, not a {type(geometry).__name__}")
-    # trimesh keeps a DAE's sRGB colours in the field that otherwise holds glTF's linear ones.
-    convert = _Materials(linear_factors=suffix_of(geometry) != ".dae")
+    convert = _Materials(suffix_of(geometry))
     if not isinstance(geometry, trimesh.Scene):
         return [_piece(geometry, convert)]
     pieces = {
         name: _piece(each, convert) for name, each in geometry.geometry.items() if isinstance(each, usable)
     }
-    return placed(pieces, geometry.graph)
+    return _placed(pieces, geometry.graph)
 
 
-def placed(pieces: Mapping[str, Piece], graph: Any) -> list[Piece]:
+def _placed(pieces: Mapping[str, Piece], graph: Any) -> list[Piece]:
     """Return an instance for each node of a scene graph, in the order in which trimesh merges them."""
     check_limits(instances=len(graph.nodes_geometry))
     instances = []
@@ -67,38 +66,40 @@ def placed(pieces: Mapping[str, Piece], graph: Any) -> list[Piece]:
         names = (str(node), str(name), *([] if parent == graph.base_frame else [str(parent)]))
         transform = None if np.array_equal(matrix, np.eye(4)) else np.array(matrix)
         if name in pieces:
-            instances.append(replace(pieces[name], transform=transform, groups=[names]))
+            ancestors = graph.transforms.shortest_path(node, graph.base_frame)[1:-1]
+            named = Node().child(node, name, *ancestors)
+            instances.append(replace(pieces[name], transform=transform, nodes=[named], groups=[names]))
     return instances
 
 
-def vertex_colours(stored: np.ndarray | None) -> tuple[np.ndarray | None, bool]:
-    """Return glTF's COLOR_0 as sRGB, and whether it was linear.
+def _from_linear(stored: np.ndarray) -> np.ndarray:
+    """Return glTF's COLOR_0 as sRGB."""
+    return to_srgb(stored[:, :3] / full_scale(stored)).astype(np.float32)
 
-    The standard says linear, as floats and 16-bit values are. Eight bits are too coarse for linear light,
-    and the tools that write them, trimesh included, store screen colours.
-    """
-    if stored is None or stored.dtype == np.uint8:
-        return unit_colour(stored), False
-    linear = stored[:, :3] / np.float32(65535) if stored.dtype == np.uint16 else stored[:, :3]
-    return unit_colour(to_srgb(linear)), True
+
+def _vertex_coloured(piece: Piece, stored: np.ndarray, from_gltf: bool) -> Piece:
+    """trimesh hands on a glTF's linear values as they are. Its other colours are screen colours."""
+    if from_gltf and np.size(stored):
+        return replace(piece, vertex_rgb=_from_linear(np.asarray(stored)), linear=True)
+    return replace(piece, vertex_rgb=unit_colour(stored))
 
 
 def _piece(geometry: Any, convert: "_Materials") -> Piece:
     vertices, visual = np.array(geometry.vertices), geometry.visual
     if isinstance(geometry, trimesh.PointCloud):
-        return Piece(vertices, vertex_rgb=unit_colour(geometry.colors))
+        return _vertex_coloured(Piece(vertices), geometry.colors, convert.from_gltf)
     mesh = Piece(vertices, np.array(geometry.faces))
+    if visual.kind == "vertex":
+        return _vertex_coloured(mesh, visual.vertex_colors, convert.from_gltf)
     if visual.kind != "texture":
-        by_face = visual.face_colors if visual.kind == "face" else None
-        by_vertex = visual.vertex_colors if visual.kind == "vertex" else None
-        return replace(mesh, vertex_rgb=unit_colour(by_vertex), face_rgb=unit_colour(by_face))
+        return replace(mesh, face_rgb=unit_colour(visual.face_colors if visual.kind == "face" else None))
     several = isinstance(visual.material, MultiMaterial)
     stored = visual.vertex_attributes.get("color")
-    rgb, linear = vertex_colours(None if stored is None else np.asarray(stored))
+    rgb = None if stored is None else _from_linear(np.asarray(stored))
     return replace(
         mesh,
         vertex_rgb=rgb,
-        linear=linear,
+        linear=rgb is not None,
         attributes=uv_from_bottom(visual.uv) if np.shape(visual.uv)[:1] == (len(vertices),) else {},
         materials=[convert(each) for each in (visual.material.materials if several else [visual.material])],
         face_material=np.array(visual.face_materials)
@@ -110,8 +111,10 @@ def _piece(geometry: Any, convert: "_Materials") -> Piece:
 class _Materials:
     """Converts each material and image once. They are told apart by identity, as hashing one decodes it."""
 
-    def __init__(self, linear_factors: bool) -> None:
-        self.linear_factors = linear_factors
+    def __init__(self, suffix: str) -> None:
+        self.from_gltf = suffix in (".glb", ".gltf")
+        # trimesh keeps a DAE's sRGB colours in the field that otherwise holds glTF's linear ones.
+        self.linear_factors = suffix != ".dae"
         self.materials: dict[int, Material | None] = {}
         self.textures: dict[int, Texture] = {}
 
@@ -131,7 +134,7 @@ class _Materials:
         if image is not None and image.size == (2, 2) and image.tobytes() == color_image().tobytes():
             return None  # trimesh's stand-in where a file has texture coordinates but no material
         texture = None if image is None else self._texture(image)
-        return Material.plain(material.name or "material", material.diffuse / 255, texture)
+        return Material.plain(material.name or "", material.diffuse / 255, texture)
 
     def _physical(self, material: Any) -> Material:
         def settings(keys: tuple[str, ...]) -> dict[str, Any]:

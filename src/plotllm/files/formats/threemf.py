@@ -16,7 +16,7 @@ import numpy as np
 from plotllm.files.colour import unit_colour
 from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, texture_from, uv_from_bottom
-from plotllm.files.pieces import Piece
+from plotllm.files.pieces import Node, Piece
 from plotllm.files.source import Source
 
 Key = tuple[str, int]  # a model file in the archive, and a resource in it
@@ -32,6 +32,7 @@ _RUN = re.compile(rb"(%b|%b)((?:\s*+%b){16,}+|(?:\s*+%b){16,}+)" % (_VERTEX, _TR
 @dataclass
 class _Object:
     properties: tuple[int, int] = (0, 0)  # the group and entry of triangles that name none
+    name: str = ""
     coordinates: array = field(default_factory=lambda: array("d"))
     corners: array = field(default_factory=lambda: array("q"))
     painted: array = field(default_factory=lambda: array("q"))  # triangle, group, then an entry per corner
@@ -90,7 +91,7 @@ class _Model:
     def _resource(self, tag: str, values: Attributes) -> None:
         if tag == "object":
             properties = int(values.get("pid", 0)), int(values.get("pindex", 0))
-            self.current = self.objects[int(values["id"])] = _Object(properties)
+            self.current = self.objects[int(values["id"])] = _Object(properties, values.get("name", ""))
         elif tag in ("component", "item"):
             transform = np.eye(4)
             if "transform" in values:
@@ -111,6 +112,7 @@ class _Model:
 
 
 def read(source: Source) -> list[Piece]:
+    source.up = "z"
     with zipfile.ZipFile(source.path) as archive:
         check_limits(bytes=sum(member.file_size for member in archive.infolist()))
         return _Package(source, archive).pieces()
@@ -129,7 +131,7 @@ class _Package:
         roots = [link.attrib["Target"] for link in links if link.get("Type", "").endswith("/3dmodel")]
         build = (roots[0] if roots else "3D/3dmodel.model", _BUILD)
         check_limits(instances=self.count(build))
-        return list(self._place(build, np.eye(4)))
+        return list(self._place(build, np.eye(4), Node()))
 
     def _member(self, name: str) -> str | None:
         return self.members.get(f"/{name.lower().lstrip('/')}")
@@ -146,14 +148,15 @@ class _Package:
     def _count(self, key: Key) -> int:
         return sum(len(uses) * self.count(child) for child, uses in self._object(key).children.items()) or 1
 
-    def _place(self, key: Key, transform: np.ndarray) -> Iterator[Piece]:
+    def _place(self, key: Key, transform: np.ndarray, parent: Node) -> Iterator[Piece]:
+        node = parent.child(self._object(key).name)
         if self._object(key).corners:
-            yield replace(self.mesh(key), transform=transform)
+            yield replace(self.mesh(key), transform=transform, nodes=[node])
         uses = [
             (child, matrix) for child, matrices in self._object(key).children.items() for matrix in matrices
         ]
         for child, matrix in uses[:1] + uses[:0:-1]:  # trimesh's order
-            yield from self._place(child, transform @ matrix)
+            yield from self._place(child, transform @ matrix, node)
 
     def _material(self, name: str) -> Material | None:
         if member := self._member(name):

@@ -1,0 +1,73 @@
+"""Placing things: transforms from their usual descriptions, and skins bound to their joints."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plotllm.files.pieces import Node, Piece
+
+
+def transform(
+    translation: ArrayLike = (0, 0, 0), rotation: ArrayLike | None = None, scale: ArrayLike = (1, 1, 1)
+) -> np.ndarray:
+    """Return the (4, 4) matrix that scales, then applies a rotation (3, 3), then moves."""
+    matrix = np.eye(4)
+    matrix[:3, :3] = (np.eye(3) if rotation is None else np.asarray(rotation)) * np.asarray(scale)
+    matrix[:3, 3] = translation
+    return matrix
+
+
+def quaternion_rotation(xyzw: ArrayLike) -> np.ndarray:
+    x, y, z, w = np.asarray(xyzw, dtype=np.float64) / (np.linalg.norm(xyzw) or 1)
+    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    return np.eye(3) + 2 * w * cross + 2 * cross @ cross
+
+
+def euler_rotation(radians: Sequence[float] | np.ndarray, order: str = "xyz") -> np.ndarray:
+    """Return the rotation by the angles about the fixed x, y and z axes, applied in `order`."""
+    rotation = np.eye(3)
+    for axis in map("xyz".index, order):
+        half = radians[axis] / 2
+        rotation = quaternion_rotation([*np.eye(3)[axis] * np.sin(half), np.cos(half)]) @ rotation
+    return rotation
+
+
+def skinned(
+    mesh: Piece,
+    influences: tuple[np.ndarray, np.ndarray, np.ndarray],
+    matrices: np.ndarray,
+    bones: Sequence[Node],
+) -> Piece:
+    """Return the mesh as its joints hold it, with the bone that has most weight on each face.
+
+    `influences` lists a vertex, a joint and a weight each, and `matrices` (J, 4, 4) take the mesh into the
+    file's coordinates. A vertex that no joint holds stays where the mesh's own transform puts it.
+    """
+    from scipy.sparse import csr_array
+
+    vertex, joint, weight = (each[influences[2] > 0] for each in influences)
+    if not len(weight):
+        return mesh
+    totals = np.bincount(vertex, weight, len(mesh.vertices))
+    shares = csr_array((weight / totals[vertex], (vertex, joint)), shape=(len(totals), len(matrices)))
+    shares.check_format()
+    blended = (shares @ matrices[:, :3].reshape(-1, 12)).reshape(-1, 3, 4)
+    blended[totals == 0] = (np.eye(4) if mesh.transform is None else mesh.transform)[:3]
+    vertices = np.einsum("vij,vj->vi", blended[:, :, :3], mesh.vertices) + blended[:, :, 3]
+    attributes = dict(mesh.attributes)
+    if "NORMAL" in attributes:
+        attributes["NORMAL"] = np.einsum("vij,vj->vi", blended[:, :, :3], attributes["NORMAL"])
+    posed = replace(mesh, vertices=vertices, transform=None, attributes=attributes)
+
+    by_face = sum(shares[corner] for corner in posed.corners().T).tocoo()  # type: ignore[attr-defined]
+    strongest_last = np.argsort(by_face.data, kind="stable")
+    face_bone = np.full(len(posed), -1)
+    face_bone[by_face.row[strongest_last]] = by_face.col[strongest_last]
+    return replace(posed, bones=bones, face_bone=face_bone)
+
+
+def influence_list(joints: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the influences of tables (V, K) that have K of them for each vertex."""
+    return np.repeat(np.arange(len(joints)), joints.shape[1]), joints.ravel(), weights.ravel()
