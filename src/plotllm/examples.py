@@ -1,8 +1,9 @@
 """Example objects of our own making. None was used in training.
 
-`python -m plotllm.examples FOLDER` writes them as GLB files.
+`python -m plotllm.examples FOLDER` writes them as GLB files, and replaces no other file.
 """
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,7 +13,8 @@ import numpy as np
 import trimesh
 from trimesh import Scene, Trimesh, creation, transformations
 
-from plotllm.atomic import atomic_path
+from plotllm.atomic import atomic_path, writing
+from plotllm.errors import OutputError
 
 OAK, WALNUT, TEAL, CREAM, SLATE = (
     (196, 148, 94),
@@ -60,9 +62,12 @@ EXAMPLES: dict[str, Callable[[], Scene]] = {"chair": chair, "mug": mug, "airplan
 
 def write_example(name: str, folder: Path) -> Path:
     """Write `<name>.glb`, which is +Y up and has one named node for each part."""
-    path = folder / f"{name}.glb"
+    path, content = folder / f"{name}.glb", EXAMPLES[name]().export(file_type="glb")
+    with writing(path):
+        if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == content):
+            raise OutputError(f"{path} exists and is not this example; move it, or name another folder")
     with atomic_path(path) as scratch:
-        EXAMPLES[name]().export(scratch)
+        scratch.write_bytes(content)
     return path
 
 
@@ -102,5 +107,9 @@ def _scene(**parts: tuple[Sequence[Trimesh], tuple[int, int, int]]) -> Scene:
 
 
 if __name__ == "__main__":
-    for example in EXAMPLES:
-        print(write_example(example, Path(sys.argv[1] if len(sys.argv) > 1 else ".")))
+    try:
+        for example in EXAMPLES:
+            print(write_example(example, Path(sys.argv[1] if len(sys.argv) > 1 else ".")))
+    except OutputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

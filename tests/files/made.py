@@ -8,11 +8,15 @@ import zipfile
 import numpy as np
 from PIL import Image
 
+from plotllm.files import read_cloud
+
 SQUARE = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0]], dtype=np.float32)
 SQUARE_FACES = np.array([[0, 1, 2], [0, 2, 3]], dtype=np.uint32)
 SQUARE_UV = SQUARE[:, :2].copy()
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
 QUADRANTS = [[RED, GREEN], [BLUE, WHITE]]
+FROM_TOP, FROM_BOTTOM = [RED, GREEN, BLUE, WHITE], [BLUE, WHITE, RED, GREEN]
+DAE_INPUT = '<input semantic="VERTEX" source="#vertices" offset="0"/>'
 
 
 def points(count=100):
@@ -35,6 +39,39 @@ def write(path, content):
 def colour_at(cloud, x, y, z=0.0):
     nearest = np.linalg.norm(cloud.xyz - [x, y, z], axis=1).argmin()
     return tuple((cloud.rgb[nearest] * 255).round().tolist())
+
+
+def quadrants(source):
+    cloud = read_cloud(source)
+    return [colour_at(cloud, x, y) for y in (0.25, 0.75) for x in (0.25, 0.75)]
+
+
+def triangles(shape):
+    return np.concatenate([piece.positions(piece.corners()) for piece in shape.pieces])
+
+
+def area(shape):
+    a, b, c = triangles(shape).swapaxes(0, 1)
+    return np.linalg.norm(np.cross(b - a, c - a), axis=1).sum() / 2
+
+
+def box(shape):
+    points = triangles(shape).reshape(-1, 3)
+    return np.array([points.min(axis=0), points.max(axis=0)])
+
+
+def chains(naming):
+    """Return the names of each anchor."""
+    names, rows = naming
+    return [names[row] if row >= 0 else None for row in rows]
+
+
+def zipped(members):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return stream.getvalue()
 
 
 def data_uri(data):
@@ -123,3 +160,39 @@ def threemf_square(attributes="", first="", second=""):
     triangles = f'<triangle v1="0" v2="1" v3="2" {first}/><triangle v1="0" v2="2" v3="3" {second}/>'
     mesh = f"<mesh><vertices>{vertices}</vertices><triangles>{triangles}</triangles></mesh>"
     return f'<object id="1" {attributes}>{mesh}</object>'
+
+
+def dae(positions, primitive, scene='<node><instance_geometry url="#mesh"/></node>', library=""):
+    return f"""<COLLADA><geometry id="mesh"><mesh>
+        <source id="xyz"><float_array>{positions}</float_array><accessor stride="3"/></source>
+        <vertices id="vertices"><input semantic="POSITION" source="#xyz"/></vertices>{primitive}
+        </mesh></geometry>{library}<visual_scene id="scene">{scene}</visual_scene>
+        <scene><instance_visual_scene url="#scene"/></scene></COLLADA>"""
+
+
+def fbx_array(name, values):
+    return f"{name}: *{np.size(values)} {{\na: {','.join(map(str, np.ravel(values)))}\n}}\n"
+
+
+def fbx_mesh(corners=SQUARE, polygons=(0, 1, 2, -4), layers="", properties=""):
+    """Return geometry 1 and model 2."""
+    arrays = fbx_array("Vertices", corners) + fbx_array("PolygonVertexIndex", polygons)
+    return (
+        f'Geometry: 1, "Geometry::", "Mesh" {{\n{arrays}{layers}}}\n'
+        f'Model: 2, "Model::tile", "Mesh" {{\nProperties70: {{\n{properties}\n}}\n}}\n'
+    )
+
+
+def fbx_text(objects, links, settings=""):
+    connections = "".join(f'C: "OO",{",".join(map(json.dumps, link))}\n' for link in links)
+    return (
+        f"; FBX 7.4.0 project file\nGlobalSettings: {{\nProperties70: {{\n{settings}\n}}\n}}\n"
+        f"Objects: {{\n{objects}}}\nConnections: {{\n{connections}}}\n"
+    )
+
+
+def usd_mesh(corners=SQUARE, sizes=(4,), numbers=range(4)):
+    return (
+        f"point3f[] points = {list(map(tuple, corners.tolist()))}\n"
+        f"int[] faceVertexCounts = {list(sizes)}\nint[] faceVertexIndices = {list(numbers)}\n"
+    )

@@ -1,4 +1,5 @@
 import contextlib
+import os
 import struct
 import zlib
 
@@ -13,6 +14,7 @@ from pypcd4 import Encoding, PointCloud
 
 from plotllm.errors import ShapeError
 from plotllm.files import MIN_POINTS, SUFFIXES, read_cloud
+from plotllm.files.isolation import isolated
 
 XYZ, _ = points(300)
 
@@ -75,11 +77,59 @@ def test_not_a_3d_file(tmp_path, suffix):
     refused(write(path, np.random.default_rng(0).bytes(3000)), "damaged|not|no ")
 
 
-@pytest.mark.parametrize(
-    ("name", "advice"), [("a.FBX", "GLB"), ("a.usdz", "GLB"), ("a.step", "STL"), ("a", ".ply")]
-)
+@pytest.mark.parametrize(("name", "advice"), [("a.BLEND", "GLB"), ("a.iges", "STEP"), ("a", ".ply")])
 def test_unsupported_format(tmp_path, name, advice):
     refused(write(tmp_path / name, "data"), f"not supported; convert.*{advice}")
+
+
+def test_a_file_under_the_wrong_suffix_opens_or_is_named(tmp_path, whole):
+    for name, content in whole.items():
+        expected = read_cloud(write(tmp_path / name, content)).xyz
+        for wrong in ("b.obj", "b.gltf", "download") if name != "a.pts" else ():
+            assert np.array_equal(read_cloud(write(tmp_path / wrong, content)).xyz, expected), name
+    refused(write(tmp_path / "a.glb", png(QUADRANTS)), "not GLB data but a PNG image")
+    refused(write(tmp_path / "a.obj", b"Rar!\x1a\x07\0"), "RAR archive; unpack")
+
+
+@pytest.mark.parametrize(
+    ("name", "stated", "fewer"),
+    [
+        ("a.ply", b"face 320", b"face 300"),
+        ("text.ply", b"face 320", b"face 319"),
+        ("text.ply", b"vertex 162", b"vertex 161"),
+        ("points.ply", b"vertex 300", b"vertex 299"),
+        ("text-points.ply", b"vertex 300", b"vertex 100"),
+        ("a.off", b"162 320", b"162 300"),
+        ("binary.pcd", b"POINTS 300", b"POINTS 200"),
+        ("a.las", struct.pack("<HI", 20, 300), struct.pack("<HI", 20, 200)),
+    ],
+)
+def test_a_count_that_understates_the_data(tmp_path, whole, name, stated, fewer):
+    refused(write(tmp_path / name, whole[name].replace(stated, fewer, 1)), "more data than|damaged")
+
+
+@pytest.mark.parametrize("count", [0, 319])
+def test_an_stl_is_read_beyond_its_count_but_not_into_a_note(tmp_path, whole, count):
+    expected = read_cloud(write(tmp_path / "a.stl", whole["a.stl"])).xyz
+    low = whole["a.stl"][:80] + struct.pack("<I", count) + whole["a.stl"][84:]
+    with pytest.warns(UserWarning, match="it holds 320"):
+        assert np.array_equal(read_cloud(write(tmp_path / "a.stl", low)).xyz, expected)
+    for extra in (bytes(100), b"exported by some program. " * 9):
+        assert np.array_equal(read_cloud(write(tmp_path / "a.stl", whole["a.stl"] + extra)).xyz, expected)
+
+
+@pytest.mark.parametrize("name", ["a.pts", "text-points.ply", "ascii.pcd", "a.off", "text.ply"])
+def test_a_last_number_cut_short(tmp_path, whole, name):
+    content = whole[name].rstrip()
+    assert len(read_cloud(write(tmp_path / name, content)).xyz) >= len(XYZ)
+    refused(write(tmp_path / name, content[:-1]), "cut short")
+
+
+def test_a_decoder_that_crashes_is_one_bad_file(tmp_path, whole):
+    with pytest.raises(ShapeError, match="crashed"):
+        isolated(os._exit, 1)
+    assert len(read_cloud(write(tmp_path / "a.laz", whole["a.laz"])).xyz) == len(XYZ)
+    assert isolated(os.getpid) == isolated(os.getpid) != os.getpid()
 
 
 @pytest.mark.parametrize(

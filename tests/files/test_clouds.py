@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pypcd4 import Encoding, PointCloud
 
-from plotllm.errors import ShapeError
+from plotllm.errors import SettingError, ShapeError
 from plotllm.files import point_shape, read_cloud, read_shape
 from plotllm.geometry.cloud import Cloud
 
@@ -147,9 +147,88 @@ def test_colour_among_other_columns(tmp_path, name, lines):
     check(write(tmp_path / name, "\n".join(lines)))
 
 
-def test_ambiguous_colour_columns_are_reported(tmp_path):
-    with pytest.warns(UserWarning, match="columns 4 to 6"):
-        check(write(tmp_path / "a.xyz", "\n".join(rows(XYZ, RGB, RGB[::-1, 0]))))
+IDS = np.delete(np.arange(101), 40)
+SHUFFLED = np.random.default_rng(0).permutation(IDS)
+TIMES = np.cumsum(np.abs(XYZ[:, 0]) + 0.001)
+
+
+@pytest.mark.parametrize(
+    ("header", "blocks"),
+    [
+        ("id,x_m,y_m,z_m", (IDS, XYZ)),
+        ("P,E,N,Z", (IDS, XYZ)),
+        ("P,N,E,Z", (IDS, XYZ[:, [1, 0, 2]])),
+        ("time,px,py,pz", (TIMES, XYZ)),
+        ("t,vx,vy,vz,pose.position.x,pose.position.y,pose.position.z,nx,ny,nz", (TIMES, MAP, XYZ, NORMALS)),
+        ("timestamp,a,b,c", (TIMES, XYZ)),
+        (",0,1,2", (SHUFFLED, XYZ)),
+        (",Unnamed: 0,0,1,2", (np.arange(100), SHUFFLED, XYZ)),
+        ('"","V1","V2","V3"', (SHUFFLED, XYZ)),
+        ('"x","y","z"', (SHUFFLED, XYZ)),
+        ("", (IDS, XYZ)),
+        ("", (SHUFFLED, XYZ)),
+        ("", (TIMES + 1.7e9, XYZ)),
+    ],
+)
+def test_ids_and_times_are_not_x(tmp_path, header, blocks):
+    check(write(tmp_path / "a.csv", "\n".join([header, *rows(*blocks, separator=",")])), rgb=None)
+
+
+@pytest.mark.parametrize("extra", [RGB, RGB[:, 0], NORMALS])
+def test_a_cloud_sorted_along_x_keeps_it(tmp_path, extra):
+    xyz = XYZ[np.argsort(XYZ[:, 0])]
+    check(write(tmp_path / "a.xyz", "\n".join(rows(xyz, extra))), xyz, RGB if extra is RGB else None)
+
+
+@pytest.mark.parametrize(
+    ("header", "blocks", "named", "columns"),
+    [
+        ("", (TIMES, XYZ, RGB), "1,2,3 or in 2,3,4", "2,3,4,5,6,7"),
+        ("", (XYZ, RGB, RGB[::-1, 0]), "4,5,6 or in 5,6,7", [1, 2, 3, 4, 5, 6]),
+        ("x1 y1 z1 x2 y2 z2 r g b", (MAP, XYZ, RGB), "x1, y1, z1 or in x2, y2, z2", "X2, Y2, Z2"),
+    ],
+)
+def test_two_readings_are_refused_until_one_is_chosen(tmp_path, header, blocks, named, columns):
+    path = write(tmp_path / "a.txt", "\n".join([header, *rows(*blocks)]))
+    with pytest.raises(ShapeError, match=f"{named}.*--columns"):
+        read_cloud(path)
+    cloud = read_cloud(path, columns=columns)
+    assert np.allclose(cloud.xyz, XYZ) and np.allclose(cloud.rgb * 255, RGB)
+    with pytest.raises(ShapeError, match="no column q; its columns are 1 to"):
+        read_cloud(path, columns="1,2,q")
+    with pytest.raises(SettingError, match="x, y and z"):
+        read_cloud(path, columns="1,2")
+
+
+@pytest.mark.parametrize("header", ["name,x,y,z", ""])
+@pytest.mark.parametrize(("label", "summary"), [("Total", np.sum), ('"Average:"', np.mean), ("合計", np.sum)])
+def test_a_summary_row_is_no_point(tmp_path, header, label, summary):
+    body = [f"P{number},{line}" for number, line in enumerate(rows(MAP, separator=","))]
+    last = ",".join([label, *map(str, summary(MAP, axis=0))])
+    check(write(tmp_path / "a.csv", "\n".join([header, *body, last])), MAP, None)
+
+
+@pytest.mark.parametrize("colour", [(147, 147, 147), (204, 153, 2)])
+def test_nearly_uniform_colours_are_not_normals(colour):
+    rgb = np.array(colour) + np.random.default_rng(0).integers(-2, 3, XYZ.shape)
+    check(np.hstack([XYZ, rgb / 255]), rgb=rgb)
+
+
+@pytest.mark.parametrize("encoding", [Encoding.BINARY, Encoding.BINARY_COMPRESSED])
+def test_pcd_whose_packed_floats_are_whole_numbers(tmp_path, encoding):
+    packed = (RGB @ [2**16, 2**8, 1] + 0x4B000000).astype(np.uint32).view(np.float32)
+    PointCloud.from_xyzrgb_points(np.column_stack([XYZ.astype(np.float32), packed])).save(
+        tmp_path / "a.pcd", encoding
+    )
+    check(tmp_path / "a.pcd")
+
+
+def test_splat_fields_as_cloudcompare_renames_them(tmp_path):
+    names = ["x", "y", "z", *(f"scalar_{name}" for name in ("f_dc_0", "f_dc_1", "f_dc_2", "opacity"))]
+    lines = ["ply", "format ascii 1.0", "element vertex 100", *(f"property float {name}" for name in names)]
+    body = rows(XYZ, (RGB / 255 - 0.5) / 0.2820948, np.zeros(100))
+    check(write(tmp_path / "a.ply", "\n".join([*lines, "end_header", *body])))
+    assert (read_shape(tmp_path / "a.ply").opacity == 0.5).all()
 
 
 @pytest.mark.parametrize("cell", ["", "NaN", "Infinity", "n/a", "#DIV/0!"])

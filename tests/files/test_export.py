@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from plotllm.errors import OutputError
+from plotllm.examples import write_example
 from plotllm.files import PALETTE, Part, check_output, draw, part_colour, read_shape, save_parts
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -140,6 +142,41 @@ def test_inputs_are_never_overwritten(tmp_path):
         check_output(texture, read_shape(trimesh.load(shape.path)))
     assert sorted(tmp_path.iterdir()) == before
     assert texture.read_bytes() == png(QUADRANTS)
+
+
+def test_separate_parts_replace_only_the_last_ones(tmp_path):
+    shape = read_shape(XYZ)
+
+    def save(*names, **options):
+        parts = [part(shape, name) for name in names]
+        save_parts(shape, parts, tmp_path / "a.json", up="z", separate=True, **options)
+        return {path.stem: path.read_bytes() for path in tmp_path.glob("*.json")}
+
+    write(tmp_path / "a-final.json", "the user's own")
+    save("lid", "foot", "edited")
+    write(tmp_path / "a-edited.json", "the user's now")
+    before = save("lid", "knob", info={"run": 2})
+    assert before.keys() == {"a", "a-lid", "a-knob", "a-final", "a-edited"} and b"run" in before["a-lid"]
+    for name in ("final", "edited"):
+        with pytest.raises(OutputError, match=f"a-{name}.json: it exists"):
+            save("lid", name)
+    assert {path.stem: path.read_bytes() for path in tmp_path.glob("*.json")} == before
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs Unix permissions")
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    shape, path = read_shape(XYZ), write(tmp_path / "a.ply", "private")
+    path.chmod(0o600)
+    save_parts(shape, [part(shape)], path, up="z")
+    assert path.stat().st_mode & 0o777 == 0o600 and len(read_shape(path).anchors) == len(XYZ)
+
+
+def test_examples_replace_no_other_file(tmp_path):
+    assert write_example("mug", tmp_path) == write_example("mug", tmp_path)
+    mine = write(tmp_path / "mug.glb", "my own mug")
+    with pytest.raises(OutputError, match="is not this example"):
+        write_example("mug", tmp_path)
+    assert mine.read_text() == "my own mug"
 
 
 def test_unusable_outputs(tmp_path):

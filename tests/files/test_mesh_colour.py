@@ -5,6 +5,8 @@ import pytest
 import trimesh
 from files.made import (
     BLUE,
+    FROM_BOTTOM,
+    FROM_TOP,
     GREEN,
     QUADRANTS,
     RED,
@@ -16,6 +18,7 @@ from files.made import (
     colour_at,
     png,
     points,
+    quadrants,
     square_obj,
     threemf,
     threemf_square,
@@ -30,12 +33,6 @@ from plotllm.files.colour import to_srgb
 pytestmark = pytest.mark.filterwarnings("error")
 
 HALF = 188  # half of full light, in sRGB
-FROM_TOP, FROM_BOTTOM = [RED, GREEN, BLUE, WHITE], [BLUE, WHITE, RED, GREEN]
-
-
-def quadrants(source):
-    cloud = read_cloud(source)
-    return [colour_at(cloud, x, y) for y in (0.25, 0.75) for x in (0.25, 0.75)]
 
 
 def test_texture_times_factor(tmp_path):
@@ -91,6 +88,73 @@ def test_cut_out_texels_are_not_surface(tmp_path, mode, right):
     file.tree["materials"][material]["alphaMode"] = mode
     file.square(material, TEXCOORD_0=SQUARE_UV)
     assert read_cloud(file.save(tmp_path / "a.gltf")).xyz[:, 0].max() == pytest.approx(right, abs=1e-3)
+
+
+@pytest.mark.parametrize("way", ["factor", "mask", "vertices", "texture"])
+def test_a_huge_transparent_sheet_takes_no_samples(tmp_path, way):
+    file = Gltf()
+    file.square(file.material(baseColorFactor=[1, 0, 0, 0]))  # opaque, so its alpha means nothing
+    surface = {"baseColorFactor": [1, 1, 1, {"factor": 0, "mask": 0.4}.get(way, 1)]}
+    if way == "texture":
+        surface["baseColorTexture"] = file.texture([[(0, 0, 0, 0)]])
+    clear = file.add(
+        "materials", {"pbrMetallicRoughness": surface, "alphaMode": "MASK" if way == "mask" else "BLEND"}
+    )
+    colours = np.tile(np.float32([1, 1, 1, way != "vertices"]), (4, 1))
+    file.square(clear, {"scale": [300, 300, 1], "translation": [0, 0, -1]}, COLOR_0=colours)
+    shape = read_shape(file.save(tmp_path / "a.gltf"))
+    assert (len(shape.anchors), len(shape.cloud.xyz)) == (4, 2**17)
+    assert not shape.cloud.xyz[:, 2].any()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "right"), [("d 1", "d 0", 1), ("Tr 0", "Tr 1", 1), ("", "Tr 1", 2), ("d 0", "d 0", 2)]
+)
+def test_obj_transparency_unless_it_cannot_be_meant(tmp_path, first, second, right):
+    path = square_obj(tmp_path, f"Kd 1 0 0\n{first}\nnewmtl glass\nKd 1 1 1\n{second}")
+    write(path, path.read_text() + "\nv 2 0 0\nv 2 1 0\nusemtl glass\nf 2 5 6 3\n")
+    assert read_cloud(path).xyz[:, 0].max() == pytest.approx(right, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("base", "expected"), [([0, 0, 0, 1], FROM_TOP), (None, FROM_TOP), ([0, 1, 0, 1], [GREEN] * 4)]
+)
+def test_emission_is_the_colour_where_there_is_no_other(tmp_path, base, expected):
+    file = Gltf()
+    material = file.material(**({"baseColorFactor": base} if base else {}))
+    file.tree["materials"][material] |= {
+        "emissiveTexture": file.texture(QUADRANTS),
+        "emissiveFactor": [1, 1, 1],
+    }
+    file.square(material, TEXCOORD_0=SQUARE_UV)
+    assert quadrants(file.save(tmp_path / "a.gltf")) == expected
+    assert quadrants(square_obj(tmp_path, "Kd 0 0 0\nKe 0 0 1")) == [BLUE] * 4
+
+
+def test_black_vertex_colours_are_black(tmp_path):
+    file = Gltf()
+    file.square(COLOR_0=np.zeros((4, 3), np.float32))
+    assert quadrants(file.save(tmp_path / "a.gltf")) == [(0, 0, 0)] * 4
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("usemtl paint", ""),
+        ("usemtl paint", "usemtl other"),
+        ("mtllib square.mtl", ""),
+        ("square.mtl", "old.mtl"),
+    ],
+)
+def test_obj_takes_the_only_material_that_can_be_meant(tmp_path, old, new):
+    path = square_obj(tmp_path, "Kd 1 0 0")
+    assert quadrants(write(path, path.read_text().replace(old, new))) == [RED] * 4
+
+
+def test_obj_names_a_material_that_could_be_any(tmp_path):
+    path = square_obj(tmp_path, "Kd 1 0 0\nnewmtl second\nKd 0 1 0")
+    with pytest.warns(UserWarning, match="material other is not in"):
+        assert read_cloud(write(path, path.read_text().replace("paint", "other"))).rgb is None
 
 
 def test_specular_glossiness_with_external_files(tmp_path):

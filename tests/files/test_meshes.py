@@ -4,8 +4,23 @@ import struct
 import numpy as np
 import pytest
 import trimesh
-from files.made import SQUARE, SQUARE_FACES, threemf, threemf_square, write
-from hypothesis import given
+from files.made import (
+    DAE_INPUT,
+    SQUARE,
+    SQUARE_FACES,
+    area,
+    box,
+    chains,
+    dae,
+    fbx_mesh,
+    fbx_text,
+    threemf,
+    threemf_square,
+    triangles,
+    usd_mesh,
+    write,
+)
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plotllm.files import read_cloud, read_shape
@@ -40,8 +55,8 @@ def test_faces_line_up_with_trimesh(tmp_path, suffix):
 @given(st.lists(st.tuples(st.integers(3, 6), st.sampled_from("abc"), st.booleans()), min_size=1, max_size=9))
 def test_polygons_line_up_with_trimesh(tmp_path_factory, polygons):
     folder, rng = tmp_path_factory.mktemp("polygons"), np.random.default_rng(0)
-    vertices = [" ".join(map(str, row)) for row in rng.random((12, 3))]
-    faces = [rng.permutation(12)[:size] for size, *_ in polygons]
+    vertices = [f"{np.cos(angle)} {np.sin(angle)} 0" for angle in np.sort(rng.uniform(0, 6, 12))]
+    faces = [np.sort(rng.permutation(12)[:size]) for size, *_ in polygons]  # so they are convex
     rows = "\n".join(vertices + [" ".join(map(str, [len(face), *face])) for face in faces]) + "\n"
     header = (
         "ply\nformat ascii 1.0\nelement vertex 12\nproperty float x\nproperty float y\nproperty float z\n"
@@ -58,6 +73,117 @@ def test_polygons_line_up_with_trimesh(tmp_path_factory, polygons):
     }.items():
         reference = folder / name.replace(".off", ".ply")  # trimesh fails on an OFF with pentagons
         assert np.allclose(read_shape(write(folder / name, text)).anchors, centres(reference))
+
+
+def polygon_files(corners):
+    count, flat = len(corners), " ".join(map(str, corners.ravel()))
+    rows, ring = "".join(f"{x} {y} {z}\n" for x, y, z in corners), " ".join(map(str, range(count)))
+    ply = "property double x\nproperty double y\nproperty double z\nelement face 1\n"
+    ply += "property list uchar int vertex_indices\nend_header\n"
+    return {
+        "a.obj": "".join(f"v {row}\n" for row in rows.splitlines())
+        + "f "
+        + " ".join(map(str, range(-count, 0))),
+        "a.off": f"OFF\n{count} 1 0\n{rows}{count} {ring}\n",
+        "a.ply": f"ply\nformat ascii 1.0\nelement vertex {count}\n{ply}{rows}{count} {ring}\n",
+        "a.dae": dae(flat, f"<polylist>{DAE_INPUT}<vcount>{count}</vcount><p>{ring}</p></polylist>"),
+        "a.fbx": fbx_text(fbx_mesh(corners, [*range(count - 1), -count]), [(1, 2), (2, 0)]),
+        "a.usda": f'#usda 1.0\ndef Mesh "a" {{\n{usd_mesh(corners, [count], range(count))}}}\n',
+    }
+
+
+@settings(max_examples=8)
+@given(st.integers(4, 14), st.integers(0, 99))
+def test_concave_polygons_keep_their_area_and_their_side(tmp_path_factory, count, seed):
+    folder, rng = tmp_path_factory.mktemp("concave"), np.random.default_rng(seed)
+    angles = (np.arange(count) + rng.uniform(0, 0.9, count)) * 2 * np.pi / count
+    star = np.column_stack([np.cos(angles), np.sin(angles), 0 * angles]) * rng.choice([0.1, 1], (count, 1))
+    corners = star @ trimesh.transformations.random_rotation_matrix(rng.random(3))[:3, :3]
+    whole = np.cross(corners, np.roll(corners, -1, axis=0)).sum(axis=0) / 2
+    for name, text in polygon_files(corners).items():
+        shape = read_shape(write(folder / name, text))
+        a, b, c = triangles(shape).swapaxes(0, 1)
+        assert len(shape.anchors) == count - 2
+        assert area(shape) == pytest.approx(np.linalg.norm(whole), rel=1e-4), name
+        assert np.allclose(np.cross(b - a, c - a).sum(axis=0) / 2, whole, atol=1e-5), name
+
+
+def test_dae_polygon_with_a_hole_and_a_missing_material(tmp_path):
+    corners = " ".join(map(str, np.vstack([3 * SQUARE, SQUARE + np.array([1, 1, 0])]).ravel()))
+    holed = f'<polygons material="gone">{DAE_INPUT}<ph><p>0 1 2 3</p><h>7 6 5 4</h></ph></polygons>'
+    binding = '<bind_material><instance_material symbol="gone" target="#gone"/></bind_material>'
+    scene = f'<node><instance_geometry url="#mesh">{binding}</instance_geometry></node>'
+    assert area(read_shape(write(tmp_path / "a.dae", dae(corners, holed, scene)))) == pytest.approx(8)
+
+
+def test_rigged_dae_is_posed_by_its_joints(tmp_path):
+    def moved(x):
+        return f"1 0 0 {x} 0 1 0 0 0 0 1 0 0 0 0 1"
+
+    skin = f"""<controller id="rig"><skin source="#mesh"><bind_shape_matrix>{moved(1)}</bind_shape_matrix>
+        <source id="names"><Name_array>a b</Name_array></source>
+        <source id="binds"><float_array>{moved(-1)} {moved(-1)}</float_array><accessor stride="16"/></source>
+        <source id="weights"><float_array>1</float_array></source>
+        <joints><input semantic="JOINT" source="#names"/>
+        <input semantic="INV_BIND_MATRIX" source="#binds"/></joints>
+        <vertex_weights><input semantic="JOINT" source="#names" offset="0"/>
+        <input semantic="WEIGHT" source="#weights" offset="1"/>
+        <vcount>1 1 1 1</vcount><v>0 0 1 0 1 0 0 0</v></vertex_weights></skin></controller>"""
+    scene = """<node name="arm" sid="a" type="JOINT"><translate>0 0 5</translate>
+        <node name="hand" sid="b" type="JOINT"><translate>2 0 0</translate></node></node>
+        <node><scale>9 9 9</scale><instance_controller url="#rig"/></node>"""
+    square = f"<triangles>{DAE_INPUT}<p>0 1 2 0 2 3</p></triangles>"
+    shape = read_shape(
+        write(tmp_path / "a.dae", dae(" ".join(map(str, SQUARE.ravel())), square, scene, skin))
+    )
+    assert np.allclose(box(shape), [[0, 0, 5], [3, 1, 5]])
+    assert chains(shape.namings()[-1]) == [("hand", "arm"), ("arm",)]
+
+
+@pytest.mark.parametrize(
+    ("comment", "encoding"),
+    [
+        ("表", "shift_jis"),
+        ("Größe …", "cp1252"),
+        ("модель", "cp1251"),
+        ("C:\\models\\", "utf-16"),
+        ("a \\", "utf-8"),
+        ("\u2028f 1 1 1", "utf-8"),
+    ],
+)
+def test_comments_never_change_a_mesh(tmp_path, comment, encoding):
+    files = polygon_files(SQUARE)
+    texts = {
+        "a.obj": files["a.obj"].replace("v ", f"# {comment}\nv "),
+        "a.off": files["a.off"].replace("OFF\n", f"OFF\n# {comment}\n"),
+        "a.dae": files["a.dae"].replace("<scene>", f"<!-- {comment} --><scene>"),
+    }
+    for name, text in texts.items():
+        path = write(tmp_path / name, text.encode(encoding))
+        assert np.allclose(read_shape(path).anchors, SQUARE[SQUARE_FACES].mean(axis=1))
+
+
+@pytest.mark.parametrize("header_end", ["\r", "\r\n"])
+def test_ply_with_carriage_returns(tmp_path, header_end):
+    text = polygon_files(SQUARE)["a.ply"].replace("\n", "\r")
+    corners = SQUARE.astype("<f8")
+    corners.view(np.uint8)[0, 0] = ord("\n")  # the data starts as a line end would
+    header = text.partition("end_header")[0].replace("ascii", "binary_little_endian")
+    binary = (
+        f"{header}end_header{header_end}".encode() + corners.tobytes() + struct.pack("<B4i", 4, 0, 1, 2, 3)
+    )
+    for content in (text, binary):
+        assert area(read_shape(write(tmp_path / "a.ply", content))) == pytest.approx(1)
+
+
+def test_3mf_volumes_that_a_slicer_does_not_print(tmp_path):
+    volume = '<volume firstid="{0}" lastid="{0}"><metadata key="name" value="{1}"/>'
+    volume += '<metadata key="volume_type" value="{2}"/></volume>'
+    volumes = volume.format(0, "infill", "ParameterModifier") + volume.format(1, "lid", "ModelPart")
+    settings = {"Metadata/Slic3r_PE_model.config": f'<config><object id="1">{volumes}</object></config>'}
+    shape = read_shape(threemf(tmp_path / "a.3mf", threemf_square(), '<item objectid="1"/>', settings))
+    assert np.allclose(shape.anchors, SQUARE[SQUARE_FACES[1:]].mean(axis=1))
+    assert chains(shape.namings()[0]) == [("lid",)]
 
 
 @pytest.mark.parametrize(("name", "order"), [("little", "<"), ("big", ">")])

@@ -3,16 +3,11 @@
 import numpy as np
 import pytest
 import trimesh
-from files.made import SQUARE, Gltf, points, threemf, threemf_square, write
+from files.made import SQUARE, Gltf, chains, points, threemf, threemf_square, write
 
 from plotllm.files import read_shape
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
-
-def chains(naming):
-    names, rows = naming
-    return [names[row] if row >= 0 else None for row in rows]
 
 
 def test_nodes_with_equal_names_stay_apart_and_materials_are_another_naming(tmp_path):

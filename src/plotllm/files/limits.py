@@ -10,11 +10,12 @@ _LIMITS = {
     "points": 100_000_000,
     "faces": 20_000_000,
     "instances": 200_000,
+    "files": 100_000,
 }
 
 
 def check_limits(**counts: int) -> None:
-    """Refuse a count of bytes, points, faces or instances beyond its limit. Call it before allocating."""
+    """Refuse a count of bytes, points, faces, instances or files beyond its limit, before allocating."""
     for unit, count in counts.items():
         if count > _LIMITS[unit]:
             raise ShapeError(

@@ -1,8 +1,9 @@
 """Materials and textures. Every format's material is held as glTF's, which is also what we export."""
 
 import io
+import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,14 +14,19 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from plotllm.errors import ShapeError
+from plotllm.extras import require
 from plotllm.files.colour import to_bytes, to_linear
+from plotllm.files.isolation import isolated
 from plotllm.files.limits import MAX_TEXTURE_PIXELS
+from plotllm.files.pieces import legible
 from plotllm.files.source import IMAGES, Source
 
 # Raster formats only: Pillow would hand PostScript to an interpreter.
-_IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "DDS", "PPM", "TGA")
+_IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "DDS", "PPM", "PSD", "TGA")
 _CLAMP, _MIRROR = 33071, 33648
 _DRAFT_SIZE = (2048, 2048)  # far more texels than there are samples
+_BLACK, _BRIGHT = 0.01, 0.2  # in linear light
+_KTX2 = b"\xabKTX 20"
 _PILLOW_LIMIT = threading.RLock()
 
 
@@ -35,6 +41,9 @@ class Texture:
     def opened(self) -> Iterator[Image.Image]:
         if isinstance(self.content, Image.Image):
             yield self.content
+            return
+        if self.content.startswith(_KTX2):
+            yield Image.fromarray(isolated(_transcode, self.content))
             return
         # Pillow's own global limit is below a 16K texture; `texture_from` applies ours.
         with _PILLOW_LIMIT:
@@ -61,9 +70,20 @@ class Texture:
         with self.opened() as image:
             if isinstance(self.content, bytes) and image.format in ("PNG", "JPEG"):
                 return self.content, Image.MIME[image.format]
+        return self.png(), "image/png"
+
+    def png(self) -> bytes:
+        with self.opened() as image:
+            if isinstance(self.content, bytes) and image.format == "PNG":
+                return self.content
             stream = io.BytesIO()
             _eight_bit(image, "RGBA").save(stream, "PNG", compress_level=1)
-        return stream.getvalue(), "image/png"
+        return stream.getvalue()
+
+
+def _transcode(content: bytes) -> np.ndarray:
+    basis = require("opengl_basisu", "formats")
+    return np.array(basis.open(content).transcode(basis.Target.RGBA8).data)
 
 
 def _eight_bit(image: Image.Image, mode: str) -> Image.Image:
@@ -75,9 +95,12 @@ def _eight_bit(image: Image.Image, mode: str) -> Image.Image:
 def texture_from(source: Source, name: str, content: bytes) -> Texture | None:
     texture = Texture(name, content)
     try:
-        with texture.opened() as image:
-            width, height = image.size
-    except (OSError, ValueError):
+        if content.startswith(_KTX2):
+            width, height = struct.unpack_from("<2I", content, 20)
+        else:
+            with texture.opened() as image:
+                width, height = image.size
+    except (OSError, ValueError, struct.error):
         source.notices.append(f"texture {name} is not an image that can be read, so it is left out")
         return None
     if width * height > MAX_TEXTURE_PIXELS:
@@ -91,7 +114,9 @@ def texture_from(source: Source, name: str, content: bytes) -> Texture | None:
 def texture_file(source: Source, reference: str, within: Path | None = None) -> Texture | None:
     path = source.find(reference, IMAGES, within)
     if path is None:
-        source.notices.append(f"texture {reference} is missing from the model's folder, so it is left out")
+        source.notices.append(
+            f"texture {reference} is missing from the model's folder and those beside it, so it is left out"
+        )
         return None
     return texture_from(source, reference, path.read_bytes())
 
@@ -103,22 +128,51 @@ class Material:
     gltf: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def plain(cls, name: str, srgb: ArrayLike | None, texture: Texture | None = None) -> "Material | None":
-        """A matte material with a texture or else a colour, which outside glTF is only a stand-in for it."""
+    def plain(
+        cls,
+        name: str,
+        srgb: ArrayLike | None,
+        texture: Texture | None = None,
+        *,
+        tinted: bool = False,
+        opacity: float = 1.0,
+        cut_out: bool = False,
+        emission: ArrayLike | Texture | None = None,
+    ) -> "Material | None":
+        """A matte material with a texture or else a colour, which outside glTF is only a stand-in for it.
+
+        A `tinted` texture is multiplied by the colour, whose fourth value is its opacity. With `cut_out`,
+        the texture's alpha makes holes.
+        """
+        *rgb, alpha = np.append([1, 1, 1] if srgb is None else srgb, 1.0)[:4].tolist()
+        alpha = min(max(alpha * opacity, 0.0), 1.0)
+        glows = isinstance(emission, Texture) or (emission is not None and np.any(np.asarray(emission)[:3]))
+        if texture is None and srgb is None and not glows and alpha > 0:
+            return None
         surface: dict[str, Any] = {"metallicFactor": 0.0}
+        gltf = {"name": legible(name), "pbrMetallicRoughness": surface, "doubleSided": True}
         if texture is not None:
             surface["baseColorTexture"] = {"index": texture}
-        elif srgb is not None:
-            red, green, blue, alpha = np.append(srgb, 1.0)[:4].tolist()
-            surface["baseColorFactor"] = [*to_linear([red, green, blue]).tolist(), alpha]
-        else:
-            return None
-        blend = {"alphaMode": "BLEND"} if surface.get("baseColorFactor", [1])[-1] < 1 else {}
-        return cls({"name": name, "pbrMetallicRoughness": surface, "doubleSided": True, **blend})
+            rgb = rgb if tinted else [1, 1, 1]
+        if (srgb is not None and (tinted or texture is None)) or alpha < 1:
+            surface["baseColorFactor"] = [*to_linear(rgb).tolist(), alpha]
+        if alpha < 1 or (cut_out and texture is not None):
+            gltf["alphaMode"] = "BLEND"
+        if isinstance(emission, Texture):
+            gltf |= {"emissiveTexture": {"index": emission}, "emissiveFactor": [1, 1, 1]}
+        elif glows:
+            gltf["emissiveFactor"] = to_linear(np.asarray(emission)[:3]).tolist()
+        return cls(gltf)
 
     @property
     def name(self) -> str:
         return str(self.gltf.get("name") or "")
+
+    def shift_texture(self, scale: Sequence[float], offset: Sequence[float]) -> None:
+        """Scale and move a plain material's texture coordinates, whose v runs the other way in glTF."""
+        if list(scale) != [1, 1] or any(offset):
+            moved = {"scale": list(scale), "offset": [offset[0], 1 - scale[1] - offset[1]]}
+            self._base("Texture")["extensions"] = {"KHR_texture_transform": moved}
 
     def _base(self, kind: str) -> Any:
         glossy = self.gltf.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness")
@@ -132,12 +186,29 @@ class Material:
         return np.array((self._base("Factor") or [1, 1, 1])[:3], dtype=np.float32)
 
     @property
+    def opacity(self) -> float:
+        return [*(self._base("Factor") or [1, 1, 1]), 1.0][3]
+
+    def glow(self, painted: bool) -> "Material | None":
+        """Return the emission as a base colour, if the material has no other colour to show.
+
+        That is so of a black one. One that states no colour is white, which only a bright emission hides,
+        and only where the mesh is not `painted` with colours of its own.
+        """
+        factor, texture = self.gltf.get("emissiveFactor", [0, 0, 0]), self.gltf.get("emissiveTexture")
+        is_black = self.factor.max() < _BLACK and max(factor) > self.factor.max()
+        is_blank = self._base("Factor") is None and self.texture is None and not painted
+        if not (is_black or (is_blank and max(factor) >= _BRIGHT)):
+            return None
+        return Material({"pbrMetallicRoughness": {"baseColorFactor": factor, "baseColorTexture": texture}})
+
+    @property
     def texture(self) -> Texture | None:
         return (self._base("Texture") or {}).get("index")
 
     @property
     def cutoff(self) -> float:
-        """The texture alpha below which there is no surface, as around a leaf."""
+        """The alpha below which there is no surface, as around a leaf."""
         cutoffs = {"MASK": self.gltf.get("alphaCutoff", 0.5), "BLEND": 0.01}
         return cutoffs.get(self.gltf.get("alphaMode", "OPAQUE"), 0.0)
 

@@ -1,7 +1,7 @@
 """What every reader returns: meshes and point sets, each placed in the file's coordinates."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from plotllm.files.materials import Material
 
 
+def legible(name: object) -> str:
+    """Return a name that can be printed, though it came in an encoding other than UTF-8."""
+    return str(name).encode(errors="surrogateescape").decode(errors="replace")
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     """One object, instance or bone of a file. Two with equal names are still two."""
@@ -19,7 +24,7 @@ class Node:
     names: tuple[str, ...] = ()  # its own, then those of its ancestors
 
     def child(self, *names: str | None) -> "Node":
-        return Node(tuple(dict.fromkeys([*(str(name) for name in names if name), *self.names])))
+        return Node(tuple(dict.fromkeys([*(legible(name) for name in names if name), *self.names])))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +74,12 @@ class Piece:
         corners, used = self.corners(rows), np.zeros(len(self.vertices), dtype=bool)
         used[corners] = True
         return np.flatnonzero(used), (np.cumsum(used) - 1)[corners]
+
+    def with_faces(self, kept: np.ndarray) -> "Piece":
+        """Return the mesh with only the faces that a mask (F,) keeps."""
+        names = ("faces", "face_rgb", "face_material", "face_node", "face_bone")
+        values = {name: getattr(self, name) for name in names}
+        return replace(self, **{name: each[kept] for name, each in values.items() if each is not None})
 
     def by_material(self, rows: np.ndarray) -> Iterator[tuple["Material | None", np.ndarray | slice]]:
         """Yield each material with the places in `rows` that use it."""

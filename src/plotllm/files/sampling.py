@@ -7,12 +7,13 @@ import numpy as np
 
 from plotllm.errors import ShapeError
 from plotllm.files.colour import to_linear, to_srgb
-from plotllm.files.materials import Texture
+from plotllm.files.materials import Material, Texture
 from plotllm.files.pieces import Piece, spans
 from plotllm.geometry.cloud import Cloud
 
 SAMPLES = 2**17
-_MIN_VISIBLE = SAMPLES // 16
+_MIN_VISIBLE = SAMPLES // 16  # fewer than this more likely mean a wrong alpha channel than an empty object
+_TELLING_HITS = 16  # a face that is clear at so many samples is taken to be clear all over
 _BLOCK = 2**15  # faces measured at a time, so that the work stays in cache
 _GOLDEN = (5**0.5 - 1) / 2
 _SWEEP = np.array([1.0, _GOLDEN, np.pi / 10])  # a direction along which no grid has ties
@@ -21,9 +22,25 @@ _SWEEP = np.array([1.0, _GOLDEN, np.pi / 10])  # a direction along which no grid
 def sample_surface(meshes: Sequence[Piece], notices: list[str]) -> tuple[Cloud, np.ndarray, np.ndarray]:
     """Return a sample of the meshes in random order, their face centroids (F, 3), and each sample's face."""
     centroids, areas = _measure(meshes)
+    # A mesh that is transparent all over has a wrong alpha, rather than no surface.
+    shown = np.where(_transparent(meshes), 0, areas)
+    areas = shown if shown.any() else areas
+    cloud, faces, visible = _sample(meshes, centroids, areas, notices)
+    if visible.mean() < 0.5:  # a large sheet with a clear texture, such as a shadow's, took the samples
+        hits, seen = (np.bincount(faces, each, len(areas)) for each in (None, visible))
+        shown = np.where((hits >= _TELLING_HITS) & (seen == 0), 0, areas)
+        if shown.any() and shown.sum() < 0.9 * areas.sum():
+            cloud, faces, visible = _sample(meshes, centroids, shown, notices)
+    kept = visible if visible.sum() >= _MIN_VISIBLE else slice(None)
+    return Cloud(cloud.xyz[kept], None if cloud.rgb is None else cloud.rgb[kept]), centroids, faces[kept]
+
+
+def _sample(
+    meshes: Sequence[Piece], centroids: np.ndarray, areas: np.ndarray, notices: list[str]
+) -> tuple[Cloud, np.ndarray, np.ndarray]:
+    """Return the samples, with the face of each and whether it can be seen."""
     rng = np.random.default_rng(0)
     faces, weights = _choose(centroids, areas, rng)
-
     xyz = np.empty((SAMPLES, 3))
     paint = _Paint(SAMPLES)
     for mesh, span in spans(meshes):
@@ -33,9 +50,22 @@ def sample_surface(meshes: Sequence[Piece], notices: list[str]) -> tuple[Cloud, 
             xyz[start:stop] = _blend(mesh.positions(mesh.corners(rows)), share)
             paint.add(mesh, rows, share, np.arange(start, stop))
     rgb = paint.finish(notices)
-    # A mesh that is cut away almost entirely is more likely a wrong alpha channel than an empty object.
-    order = rng.permutation(np.flatnonzero(paint.visible) if paint.visible.sum() >= _MIN_VISIBLE else SAMPLES)
-    return Cloud(xyz[order], None if rgb is None else rgb[order]), centroids, faces[order]
+    order = np.concatenate(
+        [rng.permutation(np.flatnonzero(each)) for each in (paint.visible, ~paint.visible)]
+    )
+    return Cloud(xyz[order], None if rgb is None else rgb[order]), faces[order], paint.visible[order]
+
+
+def _transparent(meshes: Sequence[Piece]) -> np.ndarray:
+    """Tell which faces their material and vertex alpha hide, whatever a texture holds."""
+    hidden = np.zeros(sum(map(len, meshes)), dtype=bool)
+    for mesh, span in spans(meshes):
+        if any(material and material.cutoff for material in mesh.materials):
+            alpha = np.ones(len(mesh)) if mesh.opacity is None else mesh.opacity[mesh.corners()].max(axis=1)
+            for material, chosen in mesh.by_material(np.arange(len(mesh))):
+                if material is not None:
+                    hidden[span][chosen] = alpha[chosen] * material.opacity < material.cutoff
+    return hidden
 
 
 def face_colours(meshes: Sequence[Piece]) -> np.ndarray | None:
@@ -98,15 +128,28 @@ def _blend(corners: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return a + (b - a) * weights[:, 1:2] + (c - a) * weights[:, 2:]
 
 
+def _texels(
+    material: Material, mesh: Piece, corners: np.ndarray, weights: np.ndarray, samples: np.ndarray
+) -> np.ndarray:
+    """Return where (S, 2) the samples lie in the material's texture."""
+    uv = mesh.attributes.get(material.uv_name)
+    if uv is None:  # no part of the image has a better claim than another
+        return np.column_stack([samples * _GOLDEN, samples * 2**0.5]) % 1
+    return material.place(_blend(uv[corners], weights))
+
+
 class _Paint:
     """Colour as glTF defines it: factor times texture times vertex colour, in linear light."""
 
     def __init__(self, count: int) -> None:
         self.linear = np.ones((count, 3), dtype=np.float32)
         self.coloured = False
-        self.visible, self.cutoffs = np.ones(count, dtype=bool), np.zeros(count, dtype=np.float32)
+        self.alpha, self.cutoffs = np.ones(count, dtype=np.float32), np.zeros(count, dtype=np.float32)
         # Lookups wait until the end, so that each image is decoded once and only one is held at a time.
-        self.lookups: dict[Texture, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
+        # They are filed by the texture, and by whether its colour and its alpha count.
+        self.lookups: dict[tuple[Texture, bool, bool], list[tuple[np.ndarray, np.ndarray]]] = defaultdict(
+            list
+        )
 
     def add(self, mesh: Piece, rows: np.ndarray, weights: np.ndarray, samples: np.ndarray) -> None:
         corners = mesh.corners(rows)
@@ -119,27 +162,37 @@ class _Paint:
         for material, chosen in mesh.by_material(rows):
             if material is None:
                 continue
-            self._multiply(samples[chosen], material.factor)
-            if material.texture is not None:
-                uv = mesh.attributes.get(material.uv_name)
-                if uv is None:  # no part of the image has a better claim than another
-                    at = np.column_stack([samples[chosen] * _GOLDEN, samples[chosen] * 2**0.5]) % 1
-                else:
-                    at = material.place(_blend(uv[corners[chosen]], weights[chosen]))
+            glow = material.glow(painted=mesh.vertex_rgb is not None or mesh.face_rgb is not None)
+            if glow is not None:
+                self.linear[samples[chosen]] = 1  # vertex colours do not tint an emission
+            self._multiply(samples[chosen], (glow or material).factor)
+            if material.cutoff:
                 self.cutoffs[samples[chosen]] = material.cutoff
-                self.lookups[material.texture].append((samples[chosen], at))
+                self.alpha[samples[chosen]] = material.opacity
+            if material.cutoff and mesh.opacity is not None:
+                self.alpha[samples[chosen]] *= (mesh.opacity[corners[chosen]] * weights[chosen]).sum(axis=1)
+            for layer, tints in [(material, glow is None), (glow, True)]:
+                if layer is not None and layer.texture is not None:
+                    at = _texels(layer, mesh, corners[chosen], weights[chosen], samples[chosen])
+                    self.lookups[layer.texture, tints, layer is material].append((samples[chosen], at))
 
     def finish(self, notices: list[str]) -> np.ndarray | None:
-        for texture, requests in self.lookups.items():
+        for (texture, tints, cuts), requests in self.lookups.items():
             samples, uv = map(np.concatenate, zip(*requests, strict=True))
             try:
                 texels = texture.lookup(uv)
             except (OSError, SyntaxError, ValueError):  # Pillow's ways of reporting a broken image
                 notices.append(f"texture {texture.name} is truncated or damaged, so it is left out")
                 continue
-            self._multiply(samples, to_linear(texels[:, :3]))
-            self.visible[samples] = texels[:, 3] >= self.cutoffs[samples]
+            if tints:
+                self._multiply(samples, to_linear(texels[:, :3]))
+            if cuts:
+                self.alpha[samples] *= texels[:, 3]
         return to_srgb(np.nan_to_num(self.linear)).astype(np.float32) if self.coloured else None
+
+    @property
+    def visible(self) -> np.ndarray:
+        return self.alpha >= self.cutoffs
 
     def _multiply(self, samples: np.ndarray, linear: np.ndarray) -> None:
         self.linear[samples] *= linear

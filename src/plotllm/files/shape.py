@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
 from plotllm.files.limits import MIN_POINTS, check_limits
-from plotllm.files.pieces import Node, Piece, check_corners, concatenate, finite_rows
+from plotllm.files.pieces import Node, Piece, check_corners, concatenate, finite_rows, legible
 from plotllm.files.sampling import sample_surface
 from plotllm.geometry.cloud import Cloud
 
@@ -91,7 +91,7 @@ class Shape:
 
 def _material_names(piece: Piece) -> list[tuple[str, ...]]:
     names = [material.name if material else piece.material_name for material in piece.materials]
-    return [(name,) if name else () for name in names]
+    return [(legible(name),) if name else () for name in names]
 
 
 @dataclass(frozen=True, eq=False)

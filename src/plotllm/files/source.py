@@ -2,24 +2,27 @@
 
 import json
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
+from plotllm.errors import ShapeError
 from plotllm.files.limits import check_limits
 from plotllm.records import digest
 
 IMAGES, MATERIALS, BUFFERS, MESHES = "image", "material", "buffer", "mesh"
 
-# What may be opened outside the model's own folder. A buffer can hold anything, so it may not.
+# What may be opened outside the model's own folder.
 _REACHABLE = {
     IMAGES: ".png .jpg .jpeg .jfif .webp .bmp .gif .tif .tiff .dds .ppm .tga .ktx2 .psd",
     MATERIALS: ".mtl",
     MESHES: ".stl .obj .dae .ply .off .glb .gltf .fbx .3mf .msh .usd .usda .usdc .usdz .xml",
-    BUFFERS: "",
+    BUFFERS: ".bin .glbin .glbuf",
 }
-_BUFFER_SUFFIXES = (".bin", ".glbin", ".glbuf")
+_MAX_DEPTH = 4
 
 
 @dataclass
@@ -29,14 +32,30 @@ class Source:
     unpacked: bool = False  # whether `root` holds an archive's files, which then all belong to this model
     columns: tuple[str, ...] | None = None  # of a text cloud, as the user chose them
     notices: list[str] = field(default_factory=list)
+    suffix: str = ""  # of the format that it was read as
     up: str | None = None  # set by the reader, where the file or its format states it
+    metres: float = 1.0  # the length of its unit, where it states one
     side_files: set[Path] = field(default_factory=set)
     searches: dict[tuple[str, str, str], str | None] = field(default_factory=dict)  # and what each found
     origin: Path | None = None  # the file that the user named, if `path` is one that it refers to
+    depth: int = 0  # the number of files through which that was reached
 
     @property
     def named(self) -> Path:
         return self.origin or self.path
+
+    def refer_to(self, path: Path) -> "Source":
+        """Return the source for a model that this one uses, with the same reach and the same records."""
+        if self.depth > _MAX_DEPTH:
+            raise ShapeError("refers to itself, or through too many other files")
+        return replace(self, path=path, origin=self.named, depth=self.depth + 1, up=None, metres=1.0)
+
+    def take_findings(self, copy: "Source") -> None:
+        """Adopt what a reader recorded on a copy of this source, in another process."""
+        self.suffix, self.up, self.metres = copy.suffix, copy.up, copy.metres
+        self.notices[:] = copy.notices
+        self.side_files |= copy.side_files
+        self.searches |= copy.searches
 
     def find(self, reference: str, kind: str, within: Path | None = None) -> Path | None:
         """Return the regular file that `reference` names, starting from the folder `within`, if any.
@@ -45,9 +64,8 @@ class Source:
         case is also tried by its last parts.
         """
         folder = within or self.path.parent
-        found = next(
-            (each for each in self._candidates(reference, folder) if self._reaches(each, kind)), None
-        )
+        candidates = (each for each in _candidates(reference, folder) if self._reaches(each, kind, folder))
+        found = next(candidates, None)
         if found is None and self.root and self.unpacked:
             found = _namesake(self.root, reference, kind)
         start = Path(os.path.relpath(folder, self.named.parent)).as_posix()
@@ -57,29 +75,19 @@ class Source:
             self.side_files.add(found.resolve())
         return found
 
-    def _candidates(self, reference: str, folder: Path) -> Iterator[Path]:
-        for spelling in dict.fromkeys((reference, unquote(reference))):
-            path = PurePosixPath(spelling.strip().strip('"').removeprefix("file://").replace("\\", "/"))
-            parts = path.parts[1:] if path.is_absolute() else path.parts
-            tails = [parts, parts[-2:], parts[-1:], ("textures", *parts[-1:])]
-            tails += [("..", *parts[-2:])] if len(parts) > 1 else []
-            tails += [("..", "textures", *parts[-1:])]
-            yield from filter(None, (_follow(folder, tail) for tail in dict.fromkeys(tails)))
-            # Two slashes would name another machine on Windows.
-            if path.root == "/" and (whole := _follow(Path("/"), parts, exact=True)):
-                yield whole
-
-    def _reaches(self, path: Path, kind: str) -> bool:
-        real, folder = path.resolve(), self.named.parent.resolve()
+    def _reaches(self, path: Path, kind: str, start: Path) -> bool:
+        real, folder, suffixes = path.resolve(), self.named.parent.resolve(), _REACHABLE[kind].split()
         if self.root and not real.is_relative_to(self.root.resolve()):
             return False
-        if kind == BUFFERS and path.suffix.lower() not in _BUFFER_SUFFIXES:
+        if kind == BUFFERS and path.suffix.lower() not in suffixes:
             return False
-        # The second serves caches in which a model and its textures are all links into one store.
+        # The last serves caches in which a model and its textures are all links into one store.
         if self.unpacked or real.is_relative_to(folder) or real.is_relative_to(self.named.resolve().parent):
             return True
+        if kind == BUFFERS and not real.is_relative_to(start.resolve()):  # any bytes would pass for one
+            return False
         is_near = real.is_relative_to(folder.parent) and not _is_home_or_root(folder.parent)
-        return is_near and real.suffix.lower() in _REACHABLE[kind].split()
+        return is_near and real.suffix.lower() in suffixes
 
     def stamp(self, own: str) -> str:
         """Add to the file's `own` stamp what it looked for, and a digest of what it found."""
@@ -112,17 +120,45 @@ def _is_home_or_root(folder: Path) -> bool:
     return folder == folder.parent or home.is_relative_to(folder) or bool(homes & {folder, folder.parent})
 
 
-def _follow(path: Path, parts: tuple[str, ...], exact: bool = False) -> Path | None:
+def _candidates(reference: str, folder: Path) -> Iterator[Path]:
+    """Yield the files that a reference may mean, the likeliest first."""
+    entries = cache(_entries)
+    for spelling in dict.fromkeys((reference, unquote(reference))):
+        path = PurePosixPath(re.sub(r"^\w{2,}://", "", spelling.strip().strip('"')).replace("\\", "/"))
+        parts = path.parts[1:] if path.is_absolute() else path.parts
+        # A root of two slashes would name another machine on Windows.
+        tries = [(Path("/"), parts)] if path.root == "/" else []
+        for start in range(len(parts)):
+            tries.append((folder, parts[start:]))
+            if start < len(parts) - 1 and parts[start] != "..":  # a bare name up there is another model's
+                tries.append((folder, ("..", *parts[start:])))
+        tries += [(folder, ("textures", *parts[-1:])), (folder, ("..", "textures", *parts[-1:]))]
+        yield from filter(None, (_follow(start, tail, entries) for start, tail in tries))
+
+
+def _entries(folder: Path) -> dict[str, str]:
+    return {name.lower(): name for name in sorted(os.listdir(folder), reverse=True)}  # noqa: PTH208
+
+
+def _follow(path: Path, parts: tuple[str, ...], entries: Callable[[Path], dict[str, str]]) -> Path | None:
     """Walk down from `path`, ignoring case where there is no exact match."""
     try:
         for part in parts:
-            if exact or (path / part).exists():
-                path /= part
-            else:
-                path = min(entry for entry in path.iterdir() if entry.name.lower() == part.lower())
+            path /= part if (path / part).exists() else _alike(part, entries(path))
         return path if path.is_file() else None
-    except (OSError, ValueError):
+    except (OSError, ValueError, KeyError):
         return None
+
+
+def _alike(name: str, entries: dict[str, str]) -> str:
+    """Bytes of an encoding other than UTF-8 may stand for any letters, where only one entry fits."""
+    known = re.split("[\udc80-\udcff\ufffd]+", name.lower())
+    if len(known) == 1:
+        return entries[name.lower()]
+    (found,) = (
+        entry for key, entry in entries.items() if re.fullmatch(".+".join(map(re.escape, known)), key)
+    )
+    return found
 
 
 def _namesake(root: Path, reference: str, kind: str) -> Path | None:

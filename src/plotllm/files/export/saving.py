@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from plotllm.atomic import atomic_path
+from plotllm.atomic import atomic_path, writing
 from plotllm.errors import OutputError
 from plotllm.files.export.glb import write_glb
 from plotllm.files.export.ply import write_ply
@@ -16,6 +17,7 @@ from plotllm.files.export.report import write_json
 from plotllm.files.picture.layout import draw
 from plotllm.files.shape import Part, Shape, part_labels
 from plotllm.geometry.cloud import up_axis
+from plotllm.records import file_digest
 
 OUTPUT_SUFFIXES = (".glb", ".ply", ".json", ".png")
 _MAX_NAME_BYTES = 80
@@ -53,7 +55,8 @@ def save_parts(
 ) -> list[Path]:
     """Write the shape with its parts as GLB, PLY, JSON or PNG, and return the files written, `path` first.
 
-    With `separate`, each part that is not empty is also written alone, as `<stem>-<name><suffix>`.
+    With `separate`, each part that is not empty is also written alone, as `<stem>-<name><suffix>`,
+    in place of the parts last saved with `path` and of no other file.
     `title` heads a picture and `info` goes into JSON.
     """
     target, up = Path(path).expanduser(), up_axis(up)
@@ -65,18 +68,77 @@ def save_parts(
     }
     for file in jobs:
         check_output(file, shape)
-    for file, chosen in jobs.items():
-        with atomic_path(file) as scratch:
-            match file.suffix.lower():
-                case ".glb":
-                    write_glb(scratch, shape, _nodes(shape, chosen, rest=file == target))
-                case ".ply":
-                    write_ply(scratch, shape, chosen, rest=file == target)
-                case ".json":
-                    write_json(scratch, shape, chosen, up, info or {})
-                case _:
-                    draw(shape, chosen, up=up, title=title).save(scratch, "PNG")
+    record = _PartRecord(target, shape)
+    # No file takes its place until all are written, so that a failure leaves an earlier set whole.
+    with ExitStack() as stack:
+        written = {file: stack.enter_context(atomic_path(file)) for file in jobs}
+        for file, chosen in jobs.items():
+            with writing(file):
+                _write(written[file], shape, chosen, up, title, info or {}, rest=file == target)
+        if separate:
+            record.claim({file: scratch for file, scratch in written.items() if file != target})
+    if separate:
+        record.remove_earlier()
     return list(jobs)
+
+
+def _write(
+    path: Path, shape: Shape, parts: list[Part], up: str, title: str, info: Mapping[str, Any], rest: bool
+) -> None:
+    match path.suffix.lower():
+        case ".glb":
+            write_glb(path, shape, _nodes(shape, parts, rest))
+        case ".ply":
+            write_ply(path, shape, parts, rest=rest)
+        case ".json":
+            write_json(path, shape, parts, up, info)
+        case _:
+            draw(shape, parts, up=up, title=title).save(path, "PNG")
+
+
+class _PartRecord:
+    """A hidden list of the part files written beside a target. Only those, unchanged, are ours to replace."""
+
+    def __init__(self, target: Path, shape: Shape) -> None:
+        self.target, self.inputs = target, shape.inputs
+        self.file = target.with_name(f".{target.name}.parts")
+        self.earlier: dict[Path, str] = {}
+        self.current: dict[Path, str] = {}
+
+    def claim(self, scratches: Mapping[Path, Path]) -> None:
+        """Refuse to replace anyone else's file, and record the new ones before they appear."""
+        lines = self.file.read_text("utf-8", "replace").splitlines() if self.file.exists() else []
+        for content, _, name in (line.partition(" ") for line in lines):
+            file = self.target.parent / Path(name).name
+            if name.startswith(f"{self.target.stem}-") and _content(file) == content:
+                self.earlier[file] = content
+        self.current = {file: file_digest(scratch) for file, scratch in scratches.items()}
+        for file, content in self.current.items():
+            if os.path.lexists(file) and _content(file) not in (content, *self.earlier.values()):
+                raise OutputError(
+                    f"cannot write {file}: it exists, and is not a part as it was saved with "
+                    f"{self.target.name}; move it, or choose another name"
+                )
+        self._save([*self.earlier.items(), *self.current.items()])
+
+    def remove_earlier(self) -> None:
+        """Remove the parts of the last run that this one has not, which would look current."""
+        for file in self.earlier.keys() - self.current.keys():
+            # Where names ignore case, a new part may have taken its place.
+            is_replaced = any(file.samefile(each) for each in self.current)
+            if not is_replaced and file.resolve() not in self.inputs:
+                with writing(file):
+                    file.unlink()
+        self._save(self.current.items())
+
+    def _save(self, entries: Iterable[tuple[Path, str]]) -> None:
+        with atomic_path(self.file) as scratch:
+            text = "".join(f"{content} {file.name}\n" for file, content in entries)
+            scratch.write_text(text, "utf-8", "replace")
+
+
+def _content(file: Path) -> str | None:
+    return file_digest(file) if file.is_file() and not file.is_symlink() else None
 
 
 def _nodes(shape: Shape, parts: list[Part], rest: bool) -> dict[str, np.ndarray]:

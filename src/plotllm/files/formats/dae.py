@@ -1,99 +1,290 @@
-"""COLLADA, through pycollada. Unlike trimesh's loader, this counts instances first and shares them."""
+"""COLLADA.
+
+pycollada fills concave polygons in, cannot pose a skin, and drops a whole node for one dangling reference
+or decimal comma. Triangles keep its order, which is trimesh's.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from xml.etree.ElementTree import Element
 
-import collada
 import numpy as np
 
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
+from plotllm.files.formats.encoding import numbers, xml_tree
+from plotllm.files.formats.polygons import by_corner, clip_ears, triangulate
+from plotllm.files.formats.posing import quaternion_rotation, skinned, transform
 from plotllm.files.limits import check_limits
-from plotllm.files.materials import Material, texture_file, uv_from_bottom
-from plotllm.files.pieces import Node, Piece
+from plotllm.files.materials import Material, Texture, texture_file, texture_from
+from plotllm.files.pieces import Node, Piece, check_corners
 from plotllm.files.source import Source
 
-# Exporters leave dangling references and unknown elements that have no bearing on the surface.
-_HARMLESS = [
-    collada.common.DaeUnsupportedError,
-    collada.common.DaeBrokenRefError,
-    collada.common.DaeIncompleteError,
-]
+_SURFACES = ("triangles", "polylist", "polygons", "tristrips", "trifans")
+_INSTANCES = ("instance_geometry", "instance_controller")
+_UP_AXES = {"X_UP": "x", "Y_UP": "y", "Z_UP": "z"}
+_NOTHING = Element("nothing")
 
 
 def read(source: Source) -> list[Piece]:
-    with source.path.open("rb") as file:
-        if file.read(2) == b"PK":
-            raise ShapeError("is a zip archive; unpack it first")
-        file.seek(0)
-        document = collada.Collada(file, ignore=_HARMLESS)
-    if document.errors:
-        source.notices.append(f"something in it could not be read and is left out ({document.errors[0].msg})")
-    if document.xmlnode.find(f"{document.tag('asset')}/{document.tag('up_axis')}") is not None:
-        source.up = document.assetInfo.upaxis[0].lower()
-    scene = document.scene or next(iter(document.scenes), None)
-    return _Walk(source).pieces(scene.nodes if scene else [])
+    root = xml_tree(source.path)
+    if root.tag != "COLLADA":
+        raise ShapeError(f"is not a COLLADA file: it starts with <{root.tag}>")
+    source.up = _UP_AXES.get(root.findtext("asset/up_axis", "").strip().upper())
+    source.metres = float(numbers(_child(root, "asset/unit").get("meter", "1"))[0])
+    return _Document(source, root).pieces()
 
 
-class _Walk:
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self.count = cache(self._count)
-        self.material = cache(self._material)
-        self.meshes = cache(_meshes)
-
-    def pieces(self, roots: list[Any]) -> list[Piece]:
-        check_limits(instances=sum(map(self.count, roots)))
-        return [piece for root in roots for piece in self._place(root, np.eye(4), Node())]
-
-    def _count(self, node: Any) -> int:
-        if isinstance(node, collada.scene.GeometryNode):
-            return len(node.geometry.primitives)
-        if isinstance(node, collada.scene.ControllerNode):
-            raise ShapeError(
-                "has a rigged mesh, which is not supported; export it without the rig, or as GLB"
-            )
-        return sum(map(self.count, getattr(node, "children", None) or []))
-
-    def _place(self, node: Any, transform: np.ndarray, parent: Node, name: str = "") -> Iterator[Piece]:
-        if isinstance(node, collada.scene.GeometryNode):
-            own = parent.child(name, node.geometry.name)
-            bound = {binding.symbol: binding.target for binding in node.materials}
-            for symbol, mesh in self.meshes(node.geometry):
-                material = self.material(bound[symbol]) if symbol in bound else None
-                # Vertex colours replace a plain material, as they do in the programs that write both.
-                painted = mesh.vertex_rgb is not None and not (material and material.texture)
-                named = replace(mesh, groups=[(name, node.geometry.name)], transform=transform, nodes=[own])
-                yield replace(named, materials=[None if painted else material])
-        elif self.count(node):
-            for child in node.children:
-                own_name = getattr(node, "name", None) or name
-                yield from self._place(child, transform @ node.matrix, parent.child(own_name), own_name)
-
-    def _material(self, material: Any) -> Material | None:
-        diffuse, name = material.effect.diffuse, material.name or material.id
-        if isinstance(diffuse, collada.material.Map):
-            return Material.plain(name, None, texture_file(self.source, diffuse.sampler.surface.image.path))
-        return Material.plain(name, diffuse and diffuse[:3])
+def _child(element: Element, path: str) -> Element:
+    return next(element.iterfind(path), _NOTHING)
 
 
-def _meshes(geometry: Any) -> list[tuple[str, Piece]]:
-    """Return each primitive with its material's symbol. Every corner becomes a vertex."""
-    meshes = []
-    for primitive in geometry.primitives:
-        triangles = primitive.triangleset() if isinstance(primitive, collada.polylist.Polylist) else primitive
-        if not isinstance(triangles, collada.triangleset.TriangleSet) or triangles.vertex is None:
-            continue
-        vertices = triangles.vertex[triangles.vertex_index.ravel()]
-        attributes, rgb = {}, None
-        if triangles.texcoordset:
-            attributes = uv_from_bottom(triangles.texcoordset[0][triangles.texcoord_indexset[0].ravel()])
-        if triangles.normal is not None:
-            attributes["NORMAL"] = triangles.normal[triangles.normal_index.ravel()]
-        for offset, *_, colours in triangles.sources.get("COLOR", [])[:1]:
-            rgb = unit_colour(colours.data[triangles.index[:, :, offset].ravel()])
-        faces = np.arange(len(vertices)).reshape(-1, 3)
-        meshes.append((triangles.material, Piece(vertices, faces, rgb, attributes=attributes)))
-    return meshes
+class _Document:
+    def __init__(self, source: Source, root: Element) -> None:
+        self.source, self.root = source, root
+        # By tag too, since exporters give one id to a geometry, its material and its node.
+        self.ids = {(each.tag, each.get("id")): each for each in root.iter() if "id" in each.attrib}
+        self.parents = {child: node for node in root.iter("node") for child in node.iterfind("node")}
+        self.count, self.joint, self.table = cache(self._count), cache(self._joint), cache(self._table)
+        self.meshes, self.material, self.image = (
+            cache(self._meshes),
+            cache(self._material),
+            cache(self._image),
+        )
+
+    def target(self, url: str | None, *tags: str) -> Element:
+        found = (self.ids.get((tag, (url or "").strip().removeprefix("#"))) for tag in tags)
+        return next((each for each in found if each is not None), _NOTHING)
+
+    def pieces(self) -> list[Piece]:
+        scene = self.target(_child(self.root, "scene/instance_visual_scene").get("url"), "visual_scene")
+        scene = _child(self.root, ".//visual_scene") if scene is _NOTHING else scene
+        check_limits(instances=self.count(scene))
+        return list(self._place(scene, np.eye(4), Node(), ""))
+
+    def _members(self, node: Element) -> Iterator[tuple[Element, Element]]:
+        """Yield each child that can hold a surface, with what it is or is an instance of."""
+        for child in node:
+            if child.tag == "node":
+                yield child, child
+            elif child.tag in ("instance_node", *_INSTANCES):
+                used = self.target(child.get("url"), child.tag.removeprefix("instance_"))
+                if used is _NOTHING:
+                    self.source.notices.append(f"{child.get('url')} is not in the file, so it is left out")
+                else:
+                    yield child, used
+
+    def _count(self, node: Element) -> int:
+        return sum(self.count(used) if used.tag == "node" else 1 for _, used in self._members(node))
+
+    def _place(self, node: Element, matrix: np.ndarray, named: Node, label: str) -> Iterator[Piece]:
+        for child, used in self._members(node):
+            if child.tag in _INSTANCES:
+                yield from self._instance(child, used, matrix, named, label)
+            elif self.count(used):
+                name = used.get("name", used.get("id"))
+                own_label = (name if child is used else None) or label
+                yield from self._place(used, matrix @ _local(used), named.child(name), own_label)
+
+    def _instance(
+        self, instance: Element, used: Element, matrix: np.ndarray, named: Node, label: str
+    ) -> Iterator[Piece]:
+        skin = _child(used, "skin")
+        used = used if skin is _NOTHING else self.target(skin.get("source"), "geometry", "controller")
+        morph = _child(used, "morph")
+        geometry = used if morph is _NOTHING else self.target(morph.get("source"), "geometry")
+        bound = {each.get("symbol"): each.get("target") for each in instance.iter("instance_material")}
+        node, group = named.child(*named.names[:1], geometry.get("name")), (label, geometry.get("name", ""))
+        for symbol, mesh, origins in self.meshes(geometry, morph):
+            entry = self.target(bound.get(symbol, symbol), "material")
+            material = self.material(entry)
+            # Vertex colours replace a plain material, as they do in the programs that write both.
+            painted = mesh.vertex_rgb is not None and not (material and material.texture)
+            mesh = replace(mesh, materials=[None if painted else material], material_name=_name(entry))
+            mesh = replace(mesh, transform=matrix, nodes=[node], groups=[group])
+            yield mesh if skin is _NOTHING else self._skinned(mesh, origins, skin, instance)
+
+    def _table(self, url: str | None) -> np.ndarray:
+        """Return the rows of a source, or of the positions that a <vertices> names."""
+        entry = self.target(url, "source")
+        array = next((each for each in entry if each.tag.endswith("_array")), None)
+        if array is None:
+            raise ShapeError(f"is damaged: it lacks the numbers called {url}")
+        if array.tag in ("Name_array", "IDREF_array"):
+            return np.array((array.text or "").split(), dtype=object)[:, None]
+        values, stride = numbers(array.text), int(_child(entry, ".//accessor").get("stride", 1))
+        return values[: len(values) // stride * stride].reshape(-1, stride)
+
+    def _inputs(self, element: Element) -> dict[str, tuple[str | None, int]]:
+        """Return the source and offset of the first input of each kind."""
+        inputs: dict[str, tuple[str | None, int]] = {}
+        for entry in element.iterfind("input"):
+            is_shared = entry.get("semantic") == "VERTEX"
+            for each in (
+                self.target(entry.get("source"), "vertices").findall("input") if is_shared else [entry]
+            ):
+                inputs.setdefault(each.get("semantic", ""), (each.get("source"), int(entry.get("offset", 0))))
+        return inputs
+
+    def _positions(self, geometry: Element) -> np.ndarray:
+        return self.table(self._inputs(_child(geometry, "mesh/vertices"))["POSITION"][0])[:, :3]
+
+    def _morphed(self, geometry: Element, morph: Element) -> np.ndarray:
+        base = vertices = self._positions(geometry)
+        if morph is not _NOTHING:
+            inputs = self._inputs(_child(morph, "targets"))
+            targets, weights = (self.table(inputs[key][0])[:, 0] for key in ("MORPH_TARGET", "MORPH_WEIGHT"))
+            for name, weight in zip(targets[weights != 0], weights[weights != 0], strict=True):
+                shape = self._positions(self.target(name, "geometry"))
+                vertices = vertices + weight * (shape if morph.get("method") == "RELATIVE" else shape - base)
+        return vertices
+
+    def _meshes(self, geometry: Element, morph: Element) -> list[tuple[str | None, Piece, np.ndarray]]:
+        """Return each primitive with its material's symbol, and the position behind each of its corners."""
+        meshes = []
+        for primitive in _child(geometry, "mesh"):
+            if primitive.tag not in _SURFACES or not any((p.text or "").strip() for p in primitive.iter("p")):
+                continue
+            inputs, vertices = self._inputs(primitive), self._morphed(geometry, morph)
+            rows = _corner_rows(primitive, vertices, inputs["POSITION"][1])
+            faces = rows[:, inputs["POSITION"][1]].reshape(-1, 3)
+            if len(faces):
+                check_corners(faces, len(vertices))
+                uv, normals, rgb = (
+                    self._values(inputs.get(key), rows) for key in ("TEXCOORD", "NORMAL", "COLOR")
+                )
+                mesh = by_corner(Piece(vertices, faces), uv, normals, unit_colour(rgb))
+                meshes.append((primitive.get("material"), mesh, faces.ravel()))
+        return meshes
+
+    def _values(self, entry: tuple[str | None, int] | None, rows: np.ndarray) -> np.ndarray | None:
+        if entry is None or self.target(entry[0], "source") is _NOTHING:
+            return None
+        table, chosen = self.table(entry[0]), rows[:, entry[1]]
+        return table[chosen] if table.shape[1] > 1 and max(chosen.max(), 0) < len(table) else None
+
+    def _skinned(self, mesh: Piece, origins: np.ndarray, skin: Element, instance: Element) -> Piece:
+        bind_shape = numbers(skin.findtext("bind_shape_matrix"))
+        bind_shape = bind_shape.reshape(4, 4) if len(bind_shape) else np.eye(4)
+        unposed = replace(mesh, transform=mesh.transform @ bind_shape)
+        listing = _child(skin, "vertex_weights")
+        inputs, joints = self._inputs(listing), self._inputs(_child(skin, "joints"))
+        sizes, pairs = (numbers(listing.findtext(tag), np.int64) for tag in ("vcount", "v"))
+        # Joints are found by their short ids, which each skeleton may use again.
+        roots = [self.target(each.text, "node") for each in instance.iterfind("skeleton")]
+        known: dict[str | None, Element] = {}
+        for key in ("name", "id", "sid"):
+            known |= {node.get(key): node for root in [self.root, *roots] for node in root.iter("node")}
+        names = self.table(joints["JOINT"][0])[:, 0] if len(pairs) else []
+        if not len(names) or not all(name in known for name in names):
+            return unposed
+        placements, bones = zip(*(self.joint(known[name]) for name in names), strict=True)
+        matrices = (
+            np.array(placements) @ self.table(joints["INV_BIND_MATRIX"][0]).reshape(-1, 4, 4) @ bind_shape
+        )
+        pairs = pairs.reshape(sizes.sum(), -1)
+        joint = pairs[:, inputs["JOINT"][1]]
+        weight = self.table(inputs["WEIGHT"][0])[pairs[:, inputs["WEIGHT"][1]], 0] * (joint >= 0)
+        vertex = np.repeat(np.arange(len(sizes)), sizes)
+        return skinned(unposed, (vertex, joint, weight), matrices, bones, origins)
+
+    def _joint(self, node: Element) -> tuple[np.ndarray, Node]:
+        above, parent = self.joint(self.parents[node]) if node in self.parents else (np.eye(4), Node())
+        is_joint = node.get("type") == "JOINT" or "sid" in node.attrib
+        return above @ _local(node), parent.child(_name(node)) if is_joint else parent
+
+    def _material(self, material: Element) -> Material | None:
+        effect = self.target(_child(material, "instance_effect").get("url"), "effect")
+        shading = _child(effect, "profile_COMMON/technique")
+        texture, glow, mask = (
+            self._texture(effect, shading, key) for key in ("diffuse", "emission", "transparent")
+        )
+        return Material.plain(
+            _name(material),
+            _colour(shading, "diffuse", 3),
+            texture,
+            opacity=_opacity(shading),
+            cut_out=mask is texture,
+            emission=glow or _colour(shading, "emission", 3),
+        )
+
+    def _texture(self, effect: Element, shading: Element, key: str) -> Texture | None:
+        """Follow a texture to its sampler, surface and image. Exporters leave out any of the first two."""
+        name = _child(shading, f"*/{key}/texture").get("texture")
+        parameters = {each.get("sid"): each for each in effect.iter("newparam")}
+        for step in ("sampler2D/source", "surface/init_from"):
+            parameter = parameters.get(name, _NOTHING)
+            direct = _child(parameter, "sampler2D/instance_image").get("url")
+            name = direct or parameter.findtext(step, "").strip() or name
+        return self.image(self.target(name, "image")) if name else None
+
+    def _image(self, image: Element) -> Texture | None:
+        if digits := image.findtext("data") or image.findtext("init_from/hex"):
+            return texture_from(self.source, _name(image), bytes.fromhex(digits))
+        reference = (image.findtext("init_from/ref") or image.findtext("init_from", "")).strip()
+        return texture_file(self.source, reference) if reference else None
+
+
+def _name(element: Element) -> str:
+    return element.get("name") or element.get("id", "")
+
+
+def _colour(shading: Element, key: str, channels: int) -> np.ndarray | None:
+    values = numbers(shading.findtext(f"*/{key}/color"))
+    return np.append(values, 1.0)[:channels] if len(values) >= 3 else None
+
+
+def _opacity(shading: Element) -> float:
+    """Only a stated mode is believed: before there was one, exporters used opposite conventions."""
+    mode, colour = _child(shading, "*/transparent").get("opaque"), _colour(shading, "transparent", 4)
+    amount = np.append(numbers(shading.findtext("*/transparency/float")), 1.0)[0]
+    if colour is None or mode not in ("A_ONE", "RGB_ZERO"):
+        return 1.0
+    return colour[3] * amount if mode == "A_ONE" else 1 - colour[:3].mean() * amount
+
+
+def _local(node: Element) -> np.ndarray:
+    matrix = np.eye(4)
+    for step in node:
+        if step.tag == "matrix":
+            matrix = matrix @ numbers(step.text).reshape(4, 4)
+        elif step.tag == "translate":
+            matrix = matrix @ transform(numbers(step.text))
+        elif step.tag == "scale":
+            matrix = matrix @ transform(scale=numbers(step.text))
+        elif step.tag == "rotate":
+            *axis, degrees = numbers(step.text)
+            half = np.radians(degrees) / 2
+            vector = np.sin(half) * np.array(axis) / (np.linalg.norm(axis) or 1)
+            matrix = matrix @ transform(rotation=quaternion_rotation([*vector, np.cos(half)]))
+    return matrix
+
+
+def _corner_rows(primitive: Element, vertices: np.ndarray, position: int) -> np.ndarray:
+    """Return a row of numbers, one for each input's offset, for each corner of each triangle."""
+    width = 1 + max(int(each.get("offset", 0)) for each in primitive.iterfind("input"))
+    lists = [numbers(each.text, np.int64).reshape(-1, width) for each in primitive.iterfind("p")]
+    if primitive.tag == "tristrips":
+        return np.concatenate([rows[_strip(len(rows))] for rows in lists])
+    rows = np.concatenate([*lists, np.zeros((0, width), np.int64)])
+    if primitive.tag == "triangles":
+        return rows
+    sizes = np.array([len(each) for each in lists])
+    if primitive.tag == "polylist":
+        sizes = numbers(primitive.findtext("vcount"), np.int64)
+    if primitive.tag == "trifans":
+        return np.concatenate(
+            [each[[0, step, step + 1]] for each in lists for step in range(1, len(each) - 1)]
+        )
+    found = [rows[triangulate(vertices, rows[:, position], sizes, in_order=True)[0].ravel()]]
+    for holed in primitive.iterfind("ph"):
+        rings = [numbers(ring.text, np.int64).reshape(-1, width) for ring in holed]
+        rows, ends = np.concatenate(rings), np.cumsum([len(ring) for ring in rings]).tolist()
+        found.append(rows[clip_ears(vertices[rows[:, position]], ends).ravel()])
+    return np.concatenate(found)
+
+
+def _strip(count: int) -> np.ndarray:
+    even, odd = np.arange(0, count - 2, 2)[:, None], np.arange(1, count - 2, 2)[:, None]
+    return np.concatenate([even + np.array([0, 1, 2]), odd + np.array([1, 0, 2])]).ravel()

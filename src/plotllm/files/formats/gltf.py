@@ -154,11 +154,13 @@ class _Labels:
 
     def add(self, name: str | None) -> str:
         label = str(name) if name else "geometry_1"
-        stem, _, ending = label.rpartition("_")
-        stem, start = (stem, int(ending)) if stem and ending.isdecimal() else (label, 0)
+        key = stem = label
+        before, _, ending = label.rpartition("_")
+        if label in self.taken and before and ending.isdecimal() and not self.repeats[key]:
+            stem, self.repeats[key] = before, int(ending)
         while label in self.taken:
-            self.repeats[name or ""] += 1
-            label = f"{stem}_{start + self.repeats[name or '']}"
+            self.repeats[key] += 1
+            label = f"{stem}_{self.repeats[key]}"
         self.taken.add(label)
         return label
 

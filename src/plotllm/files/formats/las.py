@@ -9,6 +9,8 @@ import numpy as np
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
 from plotllm.files.formats.columns import CACHED_ROWS
+from plotllm.files.formats.counts import understated
+from plotllm.files.isolation import isolated
 from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
 from plotllm.files.source import Source
@@ -22,8 +24,18 @@ def read(source: Source) -> list[Piece]:
     _check_header(source.path)
     source.up = "z"
     with laspy.open(source.path, read_evlrs=False) as file:
-        count = file.header.point_count
+        is_compressed = file.header.are_points_compressed
+    return [isolated(_points, source.path) if is_compressed else _points(source.path)]
+
+
+def _points(path: Path) -> Piece:
+    with laspy.open(path, read_evlrs=False) as file:
+        header, count = file.header, file.header.point_count
         check_limits(points=count)
+        end = header.start_of_waveform_data_packet_record or header.start_of_first_evlr or path.stat().st_size
+        stored, rest = divmod(end - header.offset_to_point_data, header.point_format.size)
+        if not header.are_points_compressed and stored > count and not rest:
+            raise understated(f"{count:,} points")
         coloured = "red" in file.header.point_format.dimension_names
         xyz, rgb = np.empty((count, 3)), np.zeros((count if coloured else 0, 3), dtype=np.uint16)
         done = 0
@@ -37,7 +49,7 @@ def read(source: Source) -> list[Piece]:
             done = rows.stop
     if done < count:
         raise ShapeError(f"is truncated: it has {done:,} of its {count:,} points")
-    return [Piece(xyz, vertex_rgb=unit_colour(rgb))]
+    return Piece(xyz, vertex_rgb=unit_colour(rgb))
 
 
 def _check_header(path: Path) -> None:

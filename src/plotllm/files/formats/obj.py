@@ -14,7 +14,7 @@ from plotllm.files.formats.mtl import read_materials
 from plotllm.files.formats.polygons import triangulate
 from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, uv_from_bottom
-from plotllm.files.pieces import Node, Piece, check_corners
+from plotllm.files.pieces import Node, Piece, check_corners, legible
 from plotllm.files.source import Source
 
 _BLOCK = 2**14
@@ -48,17 +48,15 @@ class _Lines:
 
 
 def read(source: Source) -> list[Piece]:
-    data = source.path.read_bytes()
-    lines, finished = _Lines(statements(data)), data[-1:].isspace()
-    del data
+    lines = _Lines(statements(source.path))
     face_rows = lines.rows("f")
     check_limits(faces=len(face_rows))
     table = lines.table("v", 6, 3)
     if not len(table):
         raise ShapeError("has no vertices: it is empty or not an OBJ file")
-    points = Piece(table[:, :3], vertex_rgb=unit_colour(table[:, 3:]))
+    points = Piece(np.ascontiguousarray(table[:, :3]), vertex_rgb=unit_colour(table[:, 3:]))
     if not len(face_rows):
-        if len(lines.rows("vt")) or (len(lines.rows("mtllib")) and not finished):
+        if len(lines.rows("vt")) or (len(lines.rows("mtllib")) and lines.lines[-1]):
             raise ShapeError("is truncated: it ends before its faces")
         return [points]
     return _meshes(source, lines, points, face_rows)
@@ -71,20 +69,19 @@ def _meshes(source: Source, lines: _Lines, points: Piece, face_rows: np.ndarray)
         raise ShapeError("is truncated: its last face is incomplete")
     uv = lines.table("vt", 2, 1)
     attributes = [uv_from_bottom(np.pad(uv, ((0, 0), (0, 1)))), {"NORMAL": lines.table("vn", 3)}]
-    library = read_materials(source, lines.arguments("mtllib"))
     names = ["", *lines.arguments("usemtl")]
     numbers = {name: number for number, name in enumerate(names)}
     material = np.array([numbers[name] for name in names])[np.searchsorted(lines.rows("usemtl"), face_rows)]
-
+    library = read_materials(source, lines.arguments("mtllib"), [names[each] for each in np.unique(material)])
     groups, nodes, group = _named_groups(lines, face_rows)
 
     pieces, starts = [], np.cumsum(sizes) - sizes
     widths = np.add.reduceat((corners >= 0).ravel(), 3 * starts, dtype=np.int32)  # numbers on each line
     for polygons in _by_material(material):
-        places, polygon = triangulate(sizes[polygons], starts[polygons])
-        if np.ptp(widths[polygons]):  # where an OBJ's lines differ, trimesh keeps a polygon in one run
-            order = np.argsort(polygon, kind="stable")
-            places, polygon = places[order], polygon[order]
+        differ = bool(np.ptp(widths[polygons]))  # where an OBJ's lines do, trimesh keeps a polygon in one run
+        places, polygon = triangulate(
+            points.vertices, corners[:, 0], sizes[polygons], starts[polygons], in_order=differ
+        )
         name = names[material[polygons[0]]]
         if len(places):
             mesh = _painted(_mesh(points, attributes, corners[places.ravel()]), library.get(name))
@@ -106,14 +103,15 @@ def _named_groups(
     vertex_counts = np.searchsorted(lines.rows("v"), first_faces)
     groups: list[tuple[str, ...]] = [()]
     whole, whole_name = Node(), ""
-    nodes, known = [whole], {}
+    nodes = [whole]
+    known: dict[tuple[Node, str, int], Node] = {}
     for line, vertices in zip(lines.lines[rows], vertex_counts, strict=True):
         name = line[2:]
         if line[0] == "o":
             whole, whole_name = Node().child(name.strip()), name
         key = (whole, name, vertices)
         nodes.append(known.setdefault(key, whole.child(name.strip())))
-        groups.append((name, whole_name))
+        groups.append((legible(name), legible(whole_name)))
     return groups, nodes, np.searchsorted(rows, face_rows)
 
 

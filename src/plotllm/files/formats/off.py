@@ -7,6 +7,8 @@ import numpy as np
 
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
+from plotllm.files.formats.counts import check_last_face, check_last_number, understated
+from plotllm.files.formats.encoding import open_text
 from plotllm.files.formats.polygons import triangulate
 from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
@@ -14,7 +16,7 @@ from plotllm.files.source import Source
 
 
 def read(source: Source) -> list[Piece]:
-    with source.path.open(encoding="utf-8-sig", errors="replace") as file:
+    with open_text(source.path) as file:
         lines = filter(None, (line.partition("#")[0].strip() for line in file))
         # ModelNet joins the counts to the keyword: "OFF547 344 0".
         header = re.fullmatch(r"(?:ST)?([CN]*)OFF\s*(.*)", next(lines, ""))
@@ -26,16 +28,22 @@ def read(source: Source) -> list[Piece]:
             return []
         table = np.loadtxt(islice(lines, points), ndmin=2)
         rows = list(islice(lines, polygons))
+        if len(re.findall(r"(?<!\S)[-+]?\.?\d", next(lines, ""))) > 2:  # two numbers are an edge
+            raise understated(f"{points:,} vertices and {polygons:,} faces")
     if len(table) < points or len(rows) < polygons:
         raise ShapeError(f"is truncated: it promises {points:,} vertices and {polygons:,} faces")
     start = 6 if "N" in header[1] else 3
     has_colour = table.shape[1] >= start + 3 and (start == 3 or "C" in header[1])
     vertex_rgb = unit_colour(table[:, start : start + 3]) if has_colour else None
-    faces, face_rgb = _faces(rows) if rows else (None, None)
-    return [Piece(np.ascontiguousarray(table[:, :3]), faces, vertex_rgb, face_rgb)]
+    vertices = np.ascontiguousarray(table[:, :3])
+    if not rows:
+        check_last_number(source.path)
+        return [Piece(vertices, vertex_rgb=vertex_rgb)]
+    faces, face_rgb = _faces(source, vertices, rows)
+    return [Piece(vertices, faces, vertex_rgb, face_rgb)]
 
 
-def _faces(rows: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
+def _faces(source: Source, vertices: np.ndarray, rows: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
     """Each row is a corner count, that many vertex numbers and perhaps a colour."""
     widths = np.array([len(row.split()) for row in rows])
     numbers = np.fromstring(" ".join(rows), sep=" ")
@@ -43,7 +51,8 @@ def _faces(rows: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
     sizes = numbers[starts].astype(np.int64)
     if (widths <= sizes).any():
         raise ShapeError("is truncated or damaged: a face has fewer corners than it states")
-    places, polygon = triangulate(sizes, starts + 1)
+    check_last_face(source.path, vertices, numbers[starts[-1] + 1 :][: sizes[-1]])
+    places, polygon = triangulate(vertices, numbers, sizes, starts + 1)
     faces = numbers[places].astype(np.int64)
 
     painted = widths - sizes > 3

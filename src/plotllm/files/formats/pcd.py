@@ -1,6 +1,7 @@
 """PCL's PCD, through pypcd4."""
 
 import io
+from itertools import islice
 from typing import BinaryIO, cast
 
 import numpy as np
@@ -8,6 +9,8 @@ from pypcd4 import Encoding, MetaData, PointCloud
 
 from plotllm.errors import ShapeError
 from plotllm.files.formats.columns import fields, named_points
+from plotllm.files.formats.counts import check_last_number, understated
+from plotllm.files.isolation import isolated
 from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
 from plotllm.files.source import Source
@@ -22,17 +25,37 @@ def read(source: Source) -> list[Piece]:
         if not header.points:
             return []
         if header.data == Encoding.ASCII:
-            # pypcd4 would round a packed colour written as a whole number, and splits on single spaces only.
-            names = header.build_dtype().names or ()
-            records = np.loadtxt(file, dtype=[(name, np.float64) for name in names], ndmin=1)
+            records = _text_records(file, header)
+            check_last_number(source.path)
         elif header.data == Encoding.BINARY:  # pypcd4 would copy it twice
             records = np.fromfile(file, header.build_dtype(), header.points)
+            if len(file.read(2**12).strip(b"\0\r\n")) >= records.itemsize:  # PCL pads with zeros
+                raise understated(f"{header.points:,} points")
         else:
-            stream = io.BytesIO(header.compose_header().encode() + file.read())
-            records = PointCloud.from_fileobj(cast(io.BufferedReader, stream)).pc_data
+            records = isolated(_decompress, header.compose_header().encode() + file.read())
     if len(records) < header.points:
         raise ShapeError(f"is truncated: it has {len(records):,} of its {header.points:,} points")
     return [named_points(fields(records))]
+
+
+def _decompress(data: bytes) -> np.ndarray:
+    return PointCloud.from_fileobj(cast(io.BufferedReader, io.BytesIO(data))).pc_data
+
+
+def _text_records(file: BinaryIO, header: MetaData) -> np.ndarray:
+    """pypcd4 would round a packed colour written as a whole number, and splits on single spaces only."""
+    stated, start = header.build_dtype(), file.tell()
+    rows = [line.split() for line in islice(file, 1000)]
+    file.seek(start)
+    layout = []
+    for column, name in enumerate(stated.names or ()):
+        has_point = any(b"." in word or b"e" in word for row in rows for word in row[column : column + 1])
+        if name in ("rgb", "rgba") and has_point and stated[name] == np.float32:
+            is_whole = all(float(row[column]).is_integer() and b"e" not in row[column] for row in rows if row)
+            layout.append((name, "f8" if is_whole else "f4"))  # the bits of the float are the colour
+        else:
+            layout.append((name, "u1" if stated[name] == np.uint8 and not has_point else "f8"))
+    return np.loadtxt(file, dtype=layout, ndmin=1)
 
 
 def _header(file: BinaryIO) -> MetaData:

@@ -4,6 +4,8 @@ trimesh refuses binary files that mix triangles and quads, accepts truncated tex
 per line of it, which ten million points do not survive.
 """
 
+import io
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,9 +16,12 @@ from typing import BinaryIO
 import numpy as np
 
 from plotllm.errors import ShapeError
+from plotllm.files.formats.counts import understated
 from plotllm.files.limits import check_limits
 
 _BYTE_ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
+_HEADER_BYTES = 2**20
+_SMALLEST_ROW = 6  # bytes
 _TYPES = {
     **{"char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I"},
     **{"int8": "b", "uint8": "B", "int16": "h", "uint16": "H", "int32": "i", "uint32": "I"},
@@ -33,26 +38,58 @@ class Element:
     sizes: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-def read_elements(path: Path) -> tuple[dict[str, Element], list[str]]:
-    """Return the file's elements, as far as its vertices and faces, and its comments."""
+def read_elements(path: Path) -> tuple[dict[str, Element], list[str], bool]:
+    """Return the file's elements, its comments, and whether it is text."""
     with path.open("rb") as file:
-        order, elements, comments = _header(file)
-        wanted = {name for name in ("vertex", "face") if name in elements}
-        for name, element in elements.items():
-            if wanted and element.count:
-                check_limits(**{"faces" if name == "face" else "points": element.count})
-                try:
-                    _read_body(file, element, order)
-                except (EOFError, struct.error):
-                    raise ShapeError(
-                        f"is truncated: it lacks some of its {element.count:,} {name} rows"
-                    ) from None
-            wanted.discard(name)
-    return elements, comments
+        head = file.read(_HEADER_BYTES)
+        ends_in_cr = bool(re.match(rb"[^\r\n]*\r(?!\n)", head))  # as Rhino's lines do
+        end = re.search(rb"[\r\n]\s*end_header[ \t]*" + (rb"\r" if ends_in_cr else rb"\r*\n"), head)
+        order, elements, comments = _header(head[: end.end()] if end else head)
+        if end is None:
+            raise ShapeError("is truncated: its header does not end")
+        file.seek(end.end())
+        if ends_in_cr and not order:
+            _read_all(io.BytesIO(file.read().replace(b"\r", b"\n")), elements, order)
+        elif ends_in_cr and file.read(1) == b"\n" and _fits(file, elements, order):
+            pass  # that was the rest of the line's end, and not the first byte of data
+        else:
+            file.seek(end.end())
+            _read_all(file, elements, order)
+    return elements, comments, not order
 
 
-def _header(file: BinaryIO) -> tuple[str, dict[str, Element], list[str]]:
-    lines = (line.decode("utf-8-sig", errors="replace").strip() for line in file)
+def _fits(file: BinaryIO, elements: dict[str, Element], order: str) -> bool:
+    try:
+        _read_all(file, elements, order)
+    except ShapeError:
+        return False
+    return True
+
+
+def _read_all(file: BinaryIO, elements: dict[str, Element], order: str) -> None:
+    wanted = {name for name in ("vertex", "face") if name in elements}
+    for name, element in elements.items():
+        check_limits(**{"faces" if name == "face" else "points": element.count})
+        try:
+            if element.count and element.types:
+                _read_body(file, element, order)
+            elif element.count and name in wanted:
+                raise EOFError
+        except (EOFError, struct.error, ValueError) as error:
+            if not wanted:  # a camera or edges, which are read only to find where the data ends
+                return
+            if isinstance(error, ValueError):
+                raise
+            raise ShapeError(f"is truncated: it lacks some of its {element.count:,} {name} rows") from None
+        wanted.discard(name)
+    rest = file.read(2**12)
+    is_data = len(rest.strip(b"\0 \r\n\x1a")) >= _SMALLEST_ROW if order else re.match(rb"\s*[-+.]*\d", rest)
+    if is_data:
+        raise understated(" and ".join(f"{each.count:,} {name} rows" for name, each in elements.items()))
+
+
+def _header(head: bytes) -> tuple[str, dict[str, Element], list[str]]:
+    lines = (line.decode("utf-8-sig", errors="surrogateescape").strip() for line in head.splitlines())
     if next(lines).lower() != "ply":
         raise ShapeError("is not a PLY file: it does not start with 'ply'")
     order, elements, comments, element = "", {}, [], Element(0)
@@ -68,9 +105,7 @@ def _header(file: BinaryIO) -> tuple[str, dict[str, Element], list[str]]:
                 element.types[name], element.size_types[name] = _TYPES[kind], _TYPES[size_type]
             case ["property", kind, name]:
                 element.types[name] = _TYPES[kind]
-            case ["end_header"]:
-                return order, elements, comments
-    raise ShapeError("is truncated: its header does not end")
+    return order, elements, comments
 
 
 def _read_body(file: BinaryIO, element: Element, order: str) -> None:
@@ -93,6 +128,12 @@ def _read_body(file: BinaryIO, element: Element, order: str) -> None:
             if name in sizes:
                 sizes[name].append(len(values))
     element.values = {name: np.array(values) for name, values in joined.items()}
+    for name, kind in element.types.items():
+        # The type tells the range of a colour. Exporters also write fractions where they state bytes.
+        if (order or kind == "B") and np.array_equal(
+            typed := element.values[name].astype(kind), joined[name], True
+        ):
+            element.values[name] = typed
     element.sizes = {name: np.array(values) for name, values in sizes.items()}
 
 

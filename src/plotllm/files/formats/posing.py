@@ -39,20 +39,23 @@ def skinned(
     influences: tuple[np.ndarray, np.ndarray, np.ndarray],
     matrices: np.ndarray,
     bones: Sequence[Node],
+    origins: np.ndarray | None = None,
 ) -> Piece:
     """Return the mesh as its joints hold it, with the bone that has most weight on each face.
 
     `influences` lists a vertex, a joint and a weight each, and `matrices` (J, 4, 4) take the mesh into the
     file's coordinates. A vertex that no joint holds stays where the mesh's own transform puts it.
+    Where the mesh's vertices are copies of those that `influences` counts, `origins` (V,) says of which.
     """
     from scipy.sparse import csr_array
 
     vertex, joint, weight = (each[influences[2] > 0] for each in influences)
     if not len(weight):
         return mesh
-    totals = np.bincount(vertex, weight, len(mesh.vertices))
+    totals = np.bincount(vertex, weight, len(mesh.vertices) if origins is None else origins.max() + 1)
     shares = csr_array((weight / totals[vertex], (vertex, joint)), shape=(len(totals), len(matrices)))
-    shares.check_format()
+    if origins is not None:
+        shares, totals = shares[origins], totals[origins]
     blended = (shares @ matrices[:, :3].reshape(-1, 12)).reshape(-1, 3, 4)
     blended[totals == 0] = (np.eye(4) if mesh.transform is None else mesh.transform)[:3]
     vertices = np.einsum("vij,vj->vi", blended[:, :, :3], mesh.vertices) + blended[:, :, 3]

@@ -4,14 +4,16 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import TextIO
 
 import numpy as np
 
 from plotllm.errors import ShapeError
-from plotllm.files.formats.columns import colour_names, named_points, position_names, unnamed_points
-from plotllm.files.formats.encoding import encoding_of
+from plotllm.files.formats.columns import colour_names, position_choices, table_points
+from plotllm.files.formats.counts import check_last_number
+from plotllm.files.formats.encoding import open_text
+from plotllm.files.formats.unlabelled import ambiguous, guessed_points, without_total
 from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
 from plotllm.files.source import Source
@@ -21,6 +23,12 @@ _SHEET_ERROR = r"#(?:N/A|[A-Z/0]+[!?])"
 _MISSING = re.compile(rf"|n/?a|null|none|-?nan(?:\(ind\))?|-?1\.#\w+|{_SHEET_ERROR}", re.IGNORECASE)
 _COMMENT = re.compile(rf'(?:^"?\s*|(?<=\d)\s+|\s(?=# ))(?:(?!{_SHEET_ERROR})#|//|%|```).*')
 _DIGITS = re.compile(r"[-+−]?[\d.,]+(?:e[-+]?\d+)?|[-+]?inf(?:inity)?", re.IGNORECASE)
+# A row that a spreadsheet adds about the others.
+_SUMMARY = re.compile(
+    r'[\s,;|"]*(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|mean|average|avg|median|'
+    r'min(?:imum)?|max(?:imum)?|count|std|stdev):?"?\s*(?:[\s,;|]|$)',
+    re.IGNORECASE,
+)
 _SNIFF_LINES, _BLOCK_CHARACTERS = 1000, 2**20
 
 
@@ -31,26 +39,27 @@ class _Layout:
     start: int  # the first line of points
     width: int  # cells in a row
     columns: list[int]  # the ones to read
-    names: list[str] | None  # theirs, if the header names x, y and z
-    header: list[str] | None
+    is_named: bool  # whether those are known to be x, y, z and perhaps r, g, b
+    header: list[str] | None  # a name for each cell
+    title: list[str] | None  # the row above the points, as it stands
 
 
 def read(source: Source) -> list[Piece]:
-    with source.path.open("rb") as raw:
-        encoding = encoding_of(raw.read(2**16))
-    with source.path.open(encoding=encoding, errors="replace") as file:
-        head = [line.removeprefix("\ufeff") for line in islice(file, _SNIFF_LINES)]
-        layout = _sniff(head)
-        table = _read_rows(file, head, layout)
-    if layout.names:
-        channels = [name for name in layout.header or [] if name.lower() in ("red", "green", "blue")]
-        empty = np.isnan(table[:_SNIFF_LINES, 3:]).all(axis=0)
-        if (channels and not empty.size) or 0 < empty.sum() < 3:
-            source.notices.append("its colour is incomplete: a red, green or blue column is missing or empty")
-        return [named_points(dict(zip(layout.names, table.T, strict=True)))]
-    if table.shape[1] > 3 and (np.diff(table[:, 0]) == 1).all():  # the rows are numbered
-        table = table[:, 1:]
-    return [unnamed_points(table, source.notices, intensity_first=source.path.suffix.lower() == ".pts")]
+    with open_text(source.path) as file:
+        head = list(islice(file, _SNIFF_LINES))
+        layout = _sniff(head, source.columns)
+        table, is_counted = _read_rows(file, head, layout)
+    if is_counted:
+        check_last_number(source.path, layout.separator)
+    table = without_total(table)
+    if not layout.is_named:
+        labels = [layout.header[column] if layout.header else "" for column in layout.columns]
+        return [guessed_points(table, layout.columns, labels, source)]
+    channels = [name for name in layout.header or [] if name.lower() in ("red", "green", "blue")]
+    empty = np.isnan(table[:_SNIFF_LINES, 3:]).all(axis=0)
+    if (channels and not empty.size and not source.columns) or 0 < empty.sum() < 3:
+        source.notices.append("its colour is incomplete: a red, green or blue column is missing or empty")
+    return [table_points(table, 3 if table.shape[1] > 3 else None)]
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
@@ -73,7 +82,7 @@ def _numeric(cells: list[str]) -> tuple[int, ...]:
     return tuple(column for column, cell in enumerate(cells) if _number(cell) is not None)
 
 
-def _sniff(lines: list[str]) -> _Layout:
+def _sniff(lines: list[str], chosen: tuple[str, ...] | None) -> _Layout:
     """Work out the layout from the most common kind of line near the top."""
     probe = lines[:: max(1, len(lines) // 100)]
     separator = max(
@@ -86,19 +95,46 @@ def _sniff(lines: list[str]) -> _Layout:
     width, numeric = kinds.most_common(1)[0][0]
 
     start = next((number for number, row in enumerate(rows) if _is_point(row, width, numeric)), 0)
-    if rows[start] == [str(column) for column in range(width)]:  # the header of an unnamed pandas table
+    if _is_frame_header(rows[start]):
         start += 1
-    values = "".join(row[column] for row in rows[start:] if len(row) == width for column in numeric)
+    body = [row for row in rows[start:] if len(row) == width]
+    values = "".join(row[column] for row in body for column in numeric)
     decimal_comma = "," in values and "." not in values
-    header = _header(lines[:start], separator, width)
-    names = header and [*(position_names(header) or []), *(colour_names(header) or [])]
-    if header and names:
-        return _Layout(
-            separator, decimal_comma, start, width, [header.index(name) for name in names], names, header
-        )
+    header = _header(lines[:start], separator, body, width)
+    columns = _chosen(chosen, header, width) if chosen else _named(header)
+    title = rows[start - 1] if start else None
     return _Layout(
-        separator, decimal_comma, start, width, list(numeric), None, rows[start - 1] if start else None
+        separator, decimal_comma, start, width, columns or list(numeric), bool(columns), header, title
     )
+
+
+def _is_frame_header(row: list[str]) -> bool:
+    """pandas numbers the columns of an unnamed table, and gives each index before them a blank or a word."""
+    numbered = list(dropwhile(lambda cell: _number(cell) is None, row))
+    return len(numbered) >= 3 and numbered == [str(column) for column in range(len(numbered))]
+
+
+def _named(header: list[str] | None) -> list[int]:
+    choices = position_choices(header or [])
+    if header is None or not choices:
+        return []
+    if len(choices) > 1:
+        raise ambiguous("its points", [", ".join(each) for each in choices], ",".join(choices[0]))
+    return [header.index(name) for name in [*choices[0], *(colour_names(header) or [])]]
+
+
+def _chosen(chosen: tuple[str, ...], header: list[str] | None, width: int) -> list[int]:
+    """Return the columns that the user named or numbered, with any colour that the header names."""
+    names = header or []
+    known = {_bare(name).lower(): column for column, name in reversed(list(enumerate(names)))}
+    known |= {name: column for column, name in reversed(list(enumerate(names)))}
+    known |= {str(column + 1): column for column in range(width)}
+    columns = [known.get(each, known.get(_bare(each).lower(), -1)) for each in chosen]
+    if -1 in columns:
+        present = f"1 to {width}" + (f", named {', '.join(names)}" if names else "")
+        raise ShapeError(f"has no column {chosen[columns.index(-1)]}; its columns are {present}")
+    colours = (colour_names(names) or []) if len(chosen) == 3 else []
+    return columns + [names.index(name) for name in colours]
 
 
 def _is_point(row: list[str], width: int, numeric: tuple[int, ...]) -> bool:
@@ -110,19 +146,32 @@ def _is_point(row: list[str], width: int, numeric: tuple[int, ...]) -> bool:
     return sum(valid) >= 2 and (valid[0] or not cells[0].isalpha())
 
 
-def _header(lines: list[str], separator: str | None, width: int) -> list[str] | None:
-    """Return the last line above the points that names x, y and z and has a name for each column."""
-    for line in reversed(lines):
-        bare = re.sub(r" *(\(.*?\)|\[.*?\])", "", line.lstrip("#/% "))
+def _bare(text: str) -> str:
+    return re.sub(r" *(\(.*?\)|\[.*?\])", "", text)
+
+
+def _header(lines: list[str], separator: str | None, body: list[list[str]], width: int) -> list[str] | None:
+    """Return a name for each cell, from the last line above that names x, y and z, or else that fits."""
+    candidates = []
+    for line in filter(str.strip, reversed(lines)):
         for each in dict.fromkeys((separator, ",", None)):
-            names = _cells(bare, each)
-            if position_names(names) and (len(names) == width or (each and len(names) == width - 1)):
-                return names
-    return None
+            names = _cells(_bare(line.lstrip("#/% ")), each)
+            if len(names) == width - 1 and _has_row_names(body):  # R and pandas give those no heading
+                candidates.append(["", *names])
+            elif len(names) == width or (each and len(names) == width - 1):
+                candidates.append([*names, ""][:width])
+    named = [names for names in candidates if position_choices(names)]
+    return next(iter(named or candidates), None)
 
 
-def _read_rows(file: TextIO, head: list[str], layout: _Layout) -> np.ndarray:
-    """Return float64 (N, columns), having checked N against any count lines."""
+def _has_row_names(body: list[list[str]]) -> bool:
+    firsts = [row[0] for row in body]
+    are_labels = all(first.isdecimal() or _number(first) is None for first in firsts)
+    return are_labels and len(set(firsts)) == len(firsts) and any(row[-1] for row in body)
+
+
+def _read_rows(file: TextIO, head: list[str], layout: _Layout) -> tuple[np.ndarray, bool]:
+    """Return float64 (N, columns), and whether there were count lines to check N against."""
     counts = [
         int(row[0]) for line in head[: layout.start] if _is_count(row := _cells(line, layout.separator))
     ]
@@ -137,7 +186,7 @@ def _read_rows(file: TextIO, head: list[str], layout: _Layout) -> np.ndarray:
         lines = file.readlines(_BLOCK_CHARACTERS)
     if total < sum(counts):
         raise ShapeError(f"is truncated: its count line says {sum(counts):,} points, but it has {total:,}")
-    return np.concatenate(blocks) if blocks else np.empty((0, len(layout.columns)))
+    return np.concatenate(blocks) if blocks else np.empty((0, len(layout.columns))), bool(counts)
 
 
 def _is_count(cells: list[str]) -> bool:
@@ -157,6 +206,9 @@ def _regular_block(lines: list[str], layout: _Layout) -> np.ndarray | None:
         )
     except ValueError:
         return None
+    initials = (records[name].view(np.uint32) for name, kind in kinds if kind == "U1")
+    if any((each >= ord("A")).any() for each in initials) and any(map(_SUMMARY.match, lines)):
+        return None
     return np.column_stack([records[str(column)] for column in layout.columns])
 
 
@@ -165,7 +217,7 @@ def _irregular_block(lines: list[str], first: int, layout: _Layout, counts: list
     rows = []
     for number, line in enumerate(lines, first):
         cells = _cells(line.strip("\ufeff\x1a"), layout.separator)
-        if not cells or cells == layout.header:
+        if not cells or cells == layout.title or _SUMMARY.match(line) or _is_heading(cells, layout):
             continue
         if counts and _is_count(cells):
             counts.append(int(cells[0]))
@@ -177,6 +229,10 @@ def _irregular_block(lines: list[str], first: int, layout: _Layout, counts: list
         else:
             rows.append([_value(cells[column], number, layout) for column in layout.columns])
     return np.array(rows, dtype=np.float64).reshape(-1, len(layout.columns))
+
+
+def _is_heading(cells: list[str], layout: _Layout) -> bool:
+    return list(filter(None, map(_bare, cells))) == list(filter(None, layout.header or []))
 
 
 def _value(cell: str, line: int, layout: _Layout) -> float:

@@ -22,6 +22,7 @@ from plotllm.files.source import Source
 Key = tuple[str, int]  # a model file in the archive, and a resource in it
 Attributes = dict[str, str]
 
+_SLICER_SETTINGS = ("Metadata/model_settings.config", "Metadata/Slic3r_PE_model.config")
 _BUILD = 0  # resource numbers are positive, so this is free for the build and for "no property"
 # Many vertices or unpainted triangles in a row, spelled as nearly every program does.
 _VERTEX = rb'<vertex x="[-+.0-9eE]++" y="[-+.0-9eE]++" z="[-+.0-9eE]++" ?/>'
@@ -33,6 +34,7 @@ _RUN = re.compile(rb"(%b|%b)((?:\s*+%b){16,}+|(?:\s*+%b){16,}+)" % (_VERTEX, _TR
 class _Object:
     properties: tuple[int, int] = (0, 0)  # the group and entry of triangles that name none
     name: str = ""
+    is_support: bool = False
     coordinates: array = field(default_factory=lambda: array("d"))
     corners: array = field(default_factory=lambda: array("q"))
     painted: array = field(default_factory=lambda: array("q"))  # triangle, group, then an entry per corner
@@ -48,6 +50,7 @@ class _Model:
         self.entries: dict[int, list[list[float]]] = defaultdict(list)  # a group's colours or (u, v)
         self.images: dict[int, str] = {}  # by texture, and by the groups that use one
         self.current, self.group = self.objects[_BUILD], 0
+        self.unites = False  # whether the operands of the current boolean shape add to it
 
     def parse(self, file: IO[bytes]) -> None:
         """Runs bypass the parser, whose call for each element would take most of the time."""
@@ -91,8 +94,11 @@ class _Model:
     def _resource(self, tag: str, values: Attributes) -> None:
         if tag == "object":
             properties = int(values.get("pid", 0)), int(values.get("pindex", 0))
-            self.current = self.objects[int(values["id"])] = _Object(properties, values.get("name", ""))
-        elif tag in ("component", "item"):
+            self.current = self.objects[int(values["id"])] = _Object(
+                properties, values.get("name", ""), "support" in values.get("type", "")
+            )
+        elif tag in ("component", "item", "booleanshape") or (tag == "boolean" and self.unites):
+            self.unites = tag == "boolean" or values.get("operation", "union") == "union"
             transform = np.eye(4)
             if "transform" in values:
                 transform[:3] = np.array(values["transform"].split(), dtype=float).reshape(4, 3).T
@@ -118,12 +124,36 @@ def read(source: Source) -> list[Piece]:
         return _Package(source, archive).pieces()
 
 
+@dataclass(frozen=True)
+class _Volume:
+    """What a slicer says of a component or of a run of triangles, which are all alike in the model itself."""
+
+    name: str = ""
+    role: str = "normal_part"
+    component: int | None = None
+    triangles: slice | None = None
+
+
+def _volume(entry: ElementTree.Element) -> _Volume:
+    values = {each.get("key"): each.get("value", "") for each in entry.iterfind("metadata")}
+    if entry.tag == "part":  # Bambu Studio and OrcaSlicer
+        return _Volume(values.get("name", ""), entry.get("subtype", "normal_part"), int(entry.attrib["id"]))
+    role = values.get("volume_type", "modifier" if values.get("modifier") == "1" else "ModelPart")
+    triangles = slice(int(entry.attrib["firstid"]), int(entry.attrib["lastid"]) + 1)
+    return _Volume(values.get("name", ""), role, triangles=triangles)
+
+
 class _Package:
     def __init__(self, source: Source, archive: zipfile.ZipFile) -> None:
         self.source, self.archive = source, archive
         self.members = {f"/{name.lower().lstrip('/')}": name for name in archive.namelist()}
         self.model, self.count = cache(self._model), cache(self._count)
         self.mesh, self.material = cache(self._mesh), cache(self._material)
+        self.volumes: dict[int, list[_Volume]] = {}
+        for member in filter(None, map(self._member, _SLICER_SETTINGS)):
+            for entry in ElementTree.fromstring(archive.read(member)).iterfind("object"):
+                volumes = [_volume(each) for each in entry if each.tag in ("part", "volume")]
+                self.volumes[int(entry.attrib["id"])] = volumes
 
     def pieces(self) -> list[Piece]:
         index = self._member("_rels/.rels")
@@ -131,7 +161,7 @@ class _Package:
         roots = [link.attrib["Target"] for link in links if link.get("Type", "").endswith("/3dmodel")]
         build = (roots[0] if roots else "3D/3dmodel.model", _BUILD)
         check_limits(instances=self.count(build))
-        return list(self._place(build, np.eye(4), Node()))
+        return list(self._place(build, np.eye(4), Node(), _Volume()))
 
     def _member(self, name: str) -> str | None:
         return self.members.get(f"/{name.lower().lstrip('/')}")
@@ -148,15 +178,39 @@ class _Package:
     def _count(self, key: Key) -> int:
         return sum(len(uses) * self.count(child) for child, uses in self._object(key).children.items()) or 1
 
-    def _place(self, key: Key, transform: np.ndarray, parent: Node) -> Iterator[Piece]:
-        node = parent.child(self._object(key).name)
-        if self._object(key).corners:
-            yield replace(self.mesh(key), transform=transform, nodes=[node])
-        uses = [
-            (child, matrix) for child, matrices in self._object(key).children.items() for matrix in matrices
-        ]
-        for child, matrix in uses[:1] + uses[:0:-1]:  # trimesh's order
-            yield from self._place(child, transform @ matrix, node)
+    def _place(self, key: Key, transform: np.ndarray, parent: Node, volume: _Volume) -> Iterator[Piece]:
+        solid = self._object(key)
+        if solid.is_support or not self._is_solid(volume):
+            return
+        node = parent.child(volume.name or solid.name)
+        volumes = self.volumes.get(key[1], []) if volume.component is None else []
+        if solid.corners:
+            mesh = replace(self.mesh(key), transform=transform, nodes=[node])
+            yield self._divided(mesh, [each for each in volumes if each.triangles])
+        uses = []
+        for child, matrices in solid.children.items():
+            own = iter([each for each in volumes if each.component == child[1]])
+            uses += [(child, matrix, next(own, _Volume())) for matrix in matrices]
+        for child, matrix, role in uses[:1] + uses[:0:-1]:  # trimesh's order
+            yield from self._place(child, transform @ matrix, node, role)
+
+    def _is_solid(self, volume: _Volume) -> bool:
+        """Negative parts, modifiers and the blockers and enforcers of supports are not printed."""
+        if volume.role.lower().startswith("negative"):
+            self.source.notices.append(
+                "its negative parts are left out, and the hollows that they make are not cut"
+            )
+        return volume.role in ("normal_part", "ModelPart")
+
+    def _divided(self, mesh: Piece, volumes: list[_Volume]) -> Piece:
+        """Name a mesh's runs of triangles, and drop those that are not solid."""
+        if not volumes:
+            return mesh
+        kept, face_node = np.ones(len(mesh), dtype=bool), np.zeros(len(mesh), dtype=np.int64)
+        for number, volume in enumerate(volumes, 1):
+            kept[volume.triangles], face_node[volume.triangles] = self._is_solid(volume), number
+        nodes = [mesh.nodes[0], *(mesh.nodes[0].child(volume.name) for volume in volumes)]
+        return replace(mesh, nodes=nodes, face_node=face_node).with_faces(kept)
 
     def _material(self, name: str) -> Material | None:
         if member := self._member(name):
