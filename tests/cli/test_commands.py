@@ -73,7 +73,7 @@ def test_find_takes_several_phrases(plotllm_command, chair, opened, tmp_path):
     )
     assert status == 0 and [line.split(":")[0] for line in out.splitlines()] == ["seat", "legs", "wing"]
     assert "wing: not found" in out
-    assert sorted(file.name for file in tmp_path.iterdir()) == ["x-legs.glb", "x-seat.glb", "x.glb"]
+    assert sorted(file.name for file in tmp_path.glob("[!.]*")) == ["x-legs.glb", "x-seat.glb", "x.glb"]
 
 
 def test_regions_cover_the_object(plotllm_command, chair, opened, tmp_path):

@@ -5,6 +5,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from files.made import square_obj, write, zipped
 from miniature import blob, tiny_model
 from processes import kill_when, torchrun
 
@@ -97,6 +98,16 @@ def test_split_products_are_as_precise_as_float32(rows, depth, width):
         got = layer(inputs)
     exact = layer.double()(inputs.double())
     assert (got - exact).norm() < 1e-6 * exact.norm()
+
+
+def test_a_changed_side_file_is_encoded_again(plotllm_command, tiny_folder, tmp_path):
+    command = "prepare", tmp_path / "meshes", "--model", tiny_folder, "--out", tmp_path / "store"
+    path = square_obj(tmp_path / "meshes", "Kd 1 0 0")
+    write(path.with_suffix(".zip"), zipped({"square.obj": "the download, which gives way"}))
+    assert [plotllm_command(*command)[1][:9] for _ in range(2)] == ["1 encoded", "0 encoded"]
+    write(path.with_suffix(".mtl"), "newmtl paint\nKd 0 0 1.0")
+    assert plotllm_command(*command)[1].startswith("1 encoded")
+    assert_matches_opening(tmp_path / "store", tiny_folder, {"square": path})
 
 
 def test_another_encoder_or_partition_is_refused(plotllm_command, tiny_folder, clouds, tmp_path):

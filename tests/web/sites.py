@@ -51,7 +51,7 @@ class Site(httpx2.Client):
         eventually(lambda: self.status()["answers_running"] == answers)
 
     def stored(self):
-        return {file.name for file in self.scratch.glob("plotllm-*/*/*")}
+        return {file.name for file in self.scratch.glob("plotllm-*/*/*/*")}
 
 
 def unanswered(connection):

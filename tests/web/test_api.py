@@ -1,10 +1,14 @@
 import io
 import json
+import signal
+import sys
 
 import numpy as np
 import pytest
 import trimesh
-from web.sites import cloud, magenta_png, square
+from files.made import zipped
+from web.conftest import running
+from web.sites import cloud, eventually, magenta_png, square
 
 
 @pytest.fixture(scope="module")
@@ -94,19 +98,39 @@ def test_side_files_come_only_from_the_same_upload(site, tmp_path):
     assert magenta_png() in site.post(f"{whole}/export", json={"parts": []}).content
 
     (private := tmp_path / "private.png").write_bytes(magenta_png())
-    theirs = next(site.scratch.glob("plotllm-*/*/paint.png"))
-    for reference in (private, theirs, f"../{theirs.parent.name}/paint.png"):
+    theirs = next(site.scratch.glob("plotllm-*/*/*/paint.png"))
+    for reference in (private, theirs, f"../../{theirs.parents[1].name}/upload/paint.png"):
         path = site.open(square(reference))
         (notice,) = site.get(path).json()["notices"]
         assert notice.startswith("square.obj: texture") and "missing" in notice
         assert magenta_png() not in site.post(f"{path}/export", json={"parts": []}).content
 
 
+def test_archives_and_names_with_unicode_spaces(site, slow_site):
+    name = "Scan 9.41\u202fAM\u3000a.zip"
+    path = site.open({name: zipped(square() | {"maps/paint.png": magenta_png()})})
+    assert site.get(path).json()["file"] == name
+    assert magenta_png() in site.post(f"{path}/export", json={"parts": []}).content
+    response = slow_site.upload({"big.zip": zipped({"a.stl": bytes(2_000_000)})})
+    assert response.status_code == 413 and "unpacks to 2 MB" in response.json()["detail"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGHUP")
+def test_a_closed_terminal_leaves_no_uploads(tmp_path, tiny_folder):
+    with running(tmp_path, "--model", tiny_folder) as site:
+        site.open({"a.npy": cloud()})
+        site.server.process.send_signal(signal.SIGHUP)
+        eventually(lambda: not list(site.scratch.glob("plotllm-*")))
+        assert site.stored() == set()
+
+
 @pytest.mark.parametrize("name", ["../../moved.npy", "/any/where/moved.npy", "..\\..\\moved.npy"])
 def test_a_file_name_is_not_a_path(site, name):
     path = site.open({name: cloud()})
     assert site.get(path).json()["file"] == "moved.npy"
-    assert list(site.scratch.rglob("*moved.npy")) == list(site.scratch.glob("plotllm-*/tmp*/moved.npy")) != []
+    assert (
+        list(site.scratch.rglob("*moved.npy")) == list(site.scratch.glob("plotllm-*/tmp*/*/moved.npy")) != []
+    )
     site.delete(path)
 
 
@@ -115,10 +139,10 @@ def test_a_file_name_is_not_a_path(site, name):
     [
         ({"bad.glb": b"not a model"}, "bad.glb: "),
         ({"bad.ply": b""}, "bad.ply: is empty"),
-        ({"bad.fbx": b"x"}, "convert it"),
+        ({"bad.blend": b"x"}, "convert it"),
         ({"bad.pack.npz": b"x"}, "bad.pack.npz"),
-        ({"bad.png": b"x", "bad.mtl": b"x"}, "holds none"),
-        ({"bad.obj": b"x", "bad.stl": b"x"}, "holds bad.obj, bad.stl"),
+        ({"bad.png": b"x", "bad.mtl": b"x"}, "holds no 3D file"),
+        ({"bad.obj": b"x", "bad2.stl": b"x"}, "several 3D files (bad.obj, bad2.stl)"),
         ({"a/bad.obj": b"x", "b/BAD.obj": b"x"}, "same name"),
         ({"..": b"x"}, "not a usable file name"),
         ({"bad" * 100 + ".obj": b"x"}, "not a usable file name"),

@@ -1,6 +1,8 @@
 """What the asking commands share: open one file, say what was assumed, print and save the result."""
 
 import json
+import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import plotllm
+from plotllm.atomic import writing
 from plotllm.cli.startup import preload
-from plotllm.errors import SettingError
-from plotllm.files import check_output, read_shape
+from plotllm.errors import OutputError, SettingError
+from plotllm.files import Shape, check_output, read_shape
+from plotllm.files.formats.columns import chosen_columns
 from plotllm.files.listing import PACK_SUFFIX
 from plotllm.geometry.cloud import up_axis
 from plotllm.progress import note
@@ -31,9 +35,12 @@ class Job:
     outs: Sequence[Path]
     separate: bool
     engine: str | None = None
+    columns: str | None = None
 
     def __post_init__(self) -> None:
         self.up = None if self.up is None else up_axis(self.up)
+        if self.columns is not None:
+            chosen_columns(self.columns)
         if self.separate and not self.outs:
             raise SettingError("--separate needs --out, whose name the parts' files start with")
 
@@ -51,9 +58,13 @@ class Job:
         note(f"model: {model.name} ({model.engine.summary})")
         return model
 
+    def read(self, file: Path) -> Shape | None:
+        """Return None for a pack, which only a model can open."""
+        return None if file.name.lower().endswith(PACK_SUFFIX) else read_shape(file, columns=self.columns)
+
     def open(self, file: Path) -> "plotllm.Object":
         """A bad file or output shows before the slow import of torch and the model's load."""
-        shape = None if file.name.lower().endswith(PACK_SUFFIX) else read_shape(file)
+        shape = self.read(file)
         for out in self.outs:
             check_output(out, shape)
         opened = self.model.open(file if shape is None else shape, self.up)
@@ -64,9 +75,19 @@ class Job:
     def show(self, result: "Showable", text: str | None) -> None:
         """Print `text`, or the result as JSON, then save it."""
         if self.as_json:
-            print(json.dumps(result.to_dict()), flush=True)
+            print_result(json.dumps(result.to_dict()))
         elif text is not None:
-            print(text, flush=True)
+            print_result(text)
         for out in self.outs:
             for written in result.save(out, separate=self.separate):
                 note(f"wrote {written}")
+
+
+def print_result(text: str) -> None:
+    try:
+        with writing("standard output"):
+            print(text, flush=True)
+    except OutputError:
+        # Or Python would try to write the same text as it exits, and report that too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise

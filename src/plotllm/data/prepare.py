@@ -1,10 +1,12 @@
 """Encoding many shapes ahead of time, into a feature store or a folder of packs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from plotllm.atomic import locked
 from plotllm.data import store
 from plotllm.data.shapes import Shapes
 from plotllm.data.shards import Job, Visitor, written_shards
@@ -44,9 +46,14 @@ def prepare(
         raise SettingError("packs hold the released partition only")
     up = None if up is None else up_axis(up)
     signature = {**featuriser.signature, "up": up, "layout": "packs" if as_packs else "shards"}
-    _claim(folder, signature, ranks)
+    with _claimed(folder, signature, ranks):
+        return _encode(Job(shapes, featuriser, up, folder, as_packs, visitor), signature, ids, ranks)
+
+
+def _encode(job: Job, signature: Mapping[str, Any], ids: Collection[str] | None, ranks: Ranks) -> Prepared:
+    shapes, folder = job.shapes, job.folder
     wanted, before = sorted(shapes.ids if ids is None else ids), store.FeatureStore(folder, signature)
-    todo = [each for each in wanted if each not in before or before.stamp(each) != shapes.stamp(each)]
+    todo = [each for each in wanted if each not in before or not shapes.is_current(each, before.stamp(each))]
     run = 1 + max((int(name.split("-")[0]) for name in before.shards), default=0)
     ranks.wait()  # every rank plans from the same state
 
@@ -57,24 +64,27 @@ def prepare(
     }
     failures: dict[str, str] = {}
     with (
-        written_shards(Job(shapes, featuriser, up, folder, as_packs, visitor), mine) as shards,
+        written_shards(job, mine) as shards,
         progress("Encoding", sum(map(len, mine.values())), show=ranks.leads) as advance,
     ):
         for shard in shards:
             failures |= shard.failures
             advance(len(shard.stamps) + len(shard.failures))
     failures = {key: why for each in ranks.gather(failures) for key, why in each.items()}
-    if ranks.leads and not as_packs:
+    if ranks.leads and not job.as_packs:
         store.FeatureStore(folder, signature).remove_superseded_shards()
     ranks.wait()
     return Prepared(len(todo) - len(failures), len(wanted) - len(todo), failures)
 
 
-def _claim(folder: Path, signature: Mapping[str, Any], ranks: Ranks) -> None:
+@contextmanager
+def _claimed(folder: Path, signature: Mapping[str, Any], ranks: Ranks) -> Iterator[None]:
     is_ours = (folder / store.MANIFEST).exists()
     if not is_ours and folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
         raise DataError(f"{folder} is not empty and is not a feature store; prepare into a new folder")
     ranks.wait()
-    if ranks.leads and not is_ours:
-        write_json(folder / store.MANIFEST, {"format_version": store.FORMAT_VERSION, **signature})
-    ranks.wait()
+    with locked(folder, wait=True, leads=ranks.leads):  # training runs share their stores
+        if ranks.leads and not (folder / store.MANIFEST).exists():
+            write_json(folder / store.MANIFEST, {"format_version": store.FORMAT_VERSION, **signature})
+        ranks.wait()
+        yield

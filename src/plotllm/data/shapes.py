@@ -7,10 +7,13 @@ from typing import Protocol
 from plotllm.errors import DataError
 from plotllm.extras import require
 from plotllm.files import Shape, point_shape, read_shape
+from plotllm.files.kinds import READERS, preference
 from plotllm.files.listing import shape_files
-from plotllm.files.source import file_stamp
+from plotllm.files.source import file_stamp, is_unchanged
 
 CLOUD_ENDING = "_8192.npy"  # PointLLM's naming
+# Downloads put these beside the same model in a plainer format.
+_SECOND_CHOICES = ("archive", "draco", "e57", "fbx", "mjcf", "splats", "step", "urdf", "usd")
 
 
 class Shapes(Protocol):
@@ -22,7 +25,11 @@ class Shapes(Protocol):
     def read(self, object_id: str) -> Shape: ...
 
     def stamp(self, object_id: str) -> str:
-        """Changes when the shape's file does."""
+        """Changes when the shape's file does. `Shape.stamp`, where there is one, covers side files too."""
+
+    def is_current(self, object_id: str, stamp: str | None) -> bool:
+        """Tell whether the shape is as it was when it had either kind of stamp."""
+        return stamp == self.stamp(object_id)
 
 
 def open_shapes(path: Path) -> Shapes:
@@ -33,19 +40,20 @@ def open_shapes(path: Path) -> Shapes:
     return ShapeFolder(path)
 
 
-class ShapeFolder:
+class ShapeFolder(Shapes):
     """`<id>_8192.npy` at any depth has that id. Any other file's id is its path without the suffix."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         clouds: dict[str, str] = {}
         others: dict[str, str] = {}
-        for file in shape_files(path):
+        for file in sorted(shape_files(path), key=_giving_way):
             is_cloud = file.endswith(CLOUD_ENDING)
             object_id = (
                 file.rpartition("/")[2].removesuffix(CLOUD_ENDING) if is_cloud else file.rpartition(".")[0]
             )
-            if (twin := (clouds if is_cloud else others).setdefault(object_id, file)) != file:
+            twin = (clouds if is_cloud else others).setdefault(object_id, file)
+            if twin != file and not _giving_way(file):
                 raise DataError(f"{twin} and {file} in {path} would share the id {object_id!r}; move one")
         self._files = others | clouds  # a released cloud wins over its source mesh
         if not self._files:
@@ -61,8 +69,16 @@ class ShapeFolder:
     def stamp(self, object_id: str) -> str:
         return file_stamp(self.path / self._files[object_id])
 
+    def is_current(self, object_id: str, stamp: str | None) -> bool:
+        return is_unchanged(self.path / self._files[object_id], stamp)
 
-class CompatClouds:
+
+def _giving_way(file: str) -> int:
+    """Rank the formats that are read only where there is no other file of the same name. Others get 0."""
+    return preference(file) if READERS[Path(file).suffix.lower()] in _SECOND_CHOICES else 0
+
+
+class CompatClouds(Shapes):
     """Its 2048 points are used as they are. The release pads them with duplicates, which it says hurts."""
 
     def __init__(self, path: Path) -> None:

@@ -101,7 +101,6 @@ class _Stages:
     def read(self, place: tuple[int, int], object_id: str) -> tuple[str, Any] | ShapeError:
         """Return the shape's stamp and the visitor's findings."""
         job = self.job
-        stamp = job.shapes.stamp(object_id)
         try:
             shape = job.shapes.read(object_id)
             patches = patches_for(self.config, shape.cloud, job.up or shape.up)
@@ -111,7 +110,7 @@ class _Stages:
         except ShapeError as error:
             return error
         self.groups[place], self.centers[place] = patches.groups(), patches.centers
-        return stamp, findings
+        return shape.stamp or job.shapes.stamp(object_id), findings
 
     def partition(self, place: tuple[int, int]) -> Regions:
         return self.job.featuriser.partitioned(self.centers[place], self.features[place]).regions

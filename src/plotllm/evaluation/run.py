@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
+from plotllm.atomic import locked
 from plotllm.data.questions.sources import PartVerse
 from plotllm.errors import OutputError, SettingError
 from plotllm.evaluation.answering import Question, answer, decoding_for
@@ -60,38 +61,40 @@ def evaluate(
     tasks = _tasks(model, sets, options)
     scores_captions = ranks.leads and any(task.benchmark is not C2S for task in tasks)
     scorer = scoring.scorer(model.device) if scores_captions else None
-    ranks.wait()
-    if ranks.leads:
-        write_json(out / SETTINGS, settings)
-        note(f"{model.name} ({model.device}, {model.dtype}) -> {out}")
+    with locked(out, leads=ranks.leads):
+        _check_folder(out, settings)  # another evaluation may have run meanwhile
+        ranks.wait()
+        if ranks.leads:
+            write_json(out / SETTINGS, settings)
+            note(f"{model.name} ({model.device}, {model.dtype}) -> {out}")
 
-    labels = tuple(np.random.default_rng(options.seed).permutation(model.config.k).tolist())
-    runs = {task: _runs(task, options) for task in tasks}
-    probes = {
-        task: [replace(each, labels=labels) for each in runs[task][0]]
-        for task in tasks
-        if options.probe and task.benchmark is C2S
-    }
-    questions = [
-        each for run in [*(run for task in tasks for run in runs[task]), *probes.values()] for each in run
-    ]
-    identity = [settings[key] for key in ("weights", "dtype", "device")]
-    tokens = answer(model.engine, identity, questions, out / "cache" / "answers", ranks)
-    if not ranks.leads:
-        return None
+        labels = tuple(np.random.default_rng(options.seed).permutation(model.config.k).tolist())
+        runs = {task: _runs(task, options) for task in tasks}
+        probes = {
+            task: [replace(each, labels=labels) for each in runs[task][0]]
+            for task in tasks
+            if options.probe and task.benchmark is C2S
+        }
+        questions = [
+            each for run in [*(run for task in tasks for run in runs[task]), *probes.values()] for each in run
+        ]
+        identity = [settings[key] for key in ("weights", "dtype", "device")]
+        tokens = answer(model.engine, identity, questions, out / "cache" / "answers", ranks)
+        if not ranks.leads:
+            return None
 
-    recorder = Recorder(out, model, options.seed, tokens)
-    results = [
-        recorder.slots(task, runs[task][0], probes.get(task))
-        if scorer is None or task.benchmark is C2S
-        else recorder.captions(task, runs[task], scorer, scoring.judge)
-        for task in tasks
-    ]
-    Evaluation(settings={"model": model.name, "data": str(data), **settings}, results=results).write(out)
-    save_sketches(out, tasks, results, model.config.encoder, options.clouds)
-    entry = Entry.of(model.name, results, out)
-    write_report(out / "report.html", [entry, Entry.from_paper()])
-    return entry
+        recorder = Recorder(out, model, options.seed, tokens)
+        results = [
+            recorder.slots(task, runs[task][0], probes.get(task))
+            if scorer is None or task.benchmark is C2S
+            else recorder.captions(task, runs[task], scorer, scoring.judge)
+            for task in tasks
+        ]
+        Evaluation(settings={"model": model.name, "data": str(data), **settings}, results=results).write(out)
+        save_sketches(out, tasks, results, model.config.encoder, options.clouds)
+        entry = Entry.of(model.name, results, out)
+        write_report(out / "report.html", [entry, Entry.from_paper()])
+        return entry
 
 
 def _settings(model: Model, sets: list[QuestionSet], options: Options) -> dict[str, Any]:

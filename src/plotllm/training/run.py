@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from plotllm.atomic import locked
 from plotllm.data.labelled import LabelledShape, read_part_shards
 from plotllm.data.meshes import read_labelled
 from plotllm.errors import SettingError, TrainingError
@@ -58,19 +59,22 @@ def train(
     earlier: Path | None = None
     for link, identity in zip(chain, identities, strict=True):
         folder = out / link.name
-        if (folder / "model").exists():
-            if ranks.leads:
-                note(f"{link.name}: already trained")
-        else:
-            if ranks.leads:
-                write_json(folder / RUN_FILE, identity)
-            if isinstance(link.recipe, EncoderRecipe):
-                _pretrain(link.recipe, data, folder, ranks)
-            else:
-                _run_stage(link.recipe, Source.find(earlier or link.recipe.start), data, folder, ranks)
-            if ranks.leads:
-                shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+        with locked(folder, leads=ranks.leads and not (folder / "model").exists()):
+            _checked_folder(folder, identity)  # another run may have used it meanwhile
             ranks.wait()
+            if (folder / "model").exists():
+                if ranks.leads:
+                    note(f"{link.name}: already trained")
+            else:
+                if ranks.leads:
+                    write_json(folder / RUN_FILE, identity)
+                if isinstance(link.recipe, EncoderRecipe):
+                    _pretrain(link.recipe, data, folder, ranks)
+                else:
+                    _run_stage(link.recipe, Source.find(earlier or link.recipe.start), data, folder, ranks)
+                if ranks.leads:
+                    shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+                ranks.wait()
         earlier = folder / "model"
     return out / chain[-1].name / "model"
 

@@ -1,6 +1,8 @@
 """The page and the API on one server. NiceGUI's state is global, so a process runs one."""
 
+import signal
 import socket
+import sys
 import threading
 import warnings
 import webbrowser
@@ -48,7 +50,14 @@ def serve(
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
         # Without an access log, because paths hold object ids and the token.
         config = uvicorn.Config(guarded, log_level="warning", access_log=False, timeout_graceful_shutdown=2)
+        _stop_on_hangup()
         uvicorn.Server(config).run([listener])
+
+
+def _stop_on_hangup() -> None:
+    """Make a closed terminal stop the server in the way that removes its uploads, unless under nohup."""
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
 
 
 def _app(service: Service) -> FastAPI:

@@ -54,7 +54,10 @@ class Service:
         )
 
     async def upload(self, files: Sequence[tuple[str, BinaryIO]], up: str | None) -> schemas.ObjectInfo:
-        return await self.info(await self._work(lambda: self._store.add(save_upload(files, self._root), up)))
+        def add() -> str:
+            return self._store.add(save_upload(files, self._root, self.limits.upload_mb), up)
+
+        return await self.info(await self._work(add))
 
     async def open(self, path: Path, up: str | None = None) -> schemas.ObjectInfo:
         """Open one of the server's own files. No part of `path` may come from a client."""

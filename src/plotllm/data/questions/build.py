@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from plotllm.atomic import atomic_path
+from plotllm.atomic import atomic_path, locked
 from plotllm.data.annotations import CAPTION_TO_SLOTS, read_rows, some_of
 from plotllm.data.features import Features, open_features
 from plotllm.data.prepare import prepare
@@ -72,9 +72,7 @@ def build_questions(
     """Write the question set. Return its statistics, and why each shape that failed did."""
     if held_out is not None and (held_out < 0 or source.held_out is not None):
         raise SettingError("--held-out must be 0 or more, and cannot change a source's own split")
-    # The features of an interrupted build are reused.
-    if {path.name for path in folder.glob("[!.]*")} - {"features"}:
-        raise DataError(f"{folder} is not empty; build into a new folder")
+    _check_empty(folder)
     seen_ids = {row.object_id for file in [*seen, *([base] if base else [])] for row in read_rows(file)}
     found = Matches(left_out=dict.fromkeys(source.unmatched, "it has no cloud"))
     matcher = _Matcher(source, featuriser.encoder.config, up)
@@ -104,10 +102,18 @@ def build_questions(
         "left_out": reasons,
     }
     if ranks.leads:
-        _write(folder, files, [found.lines[key] for key in sorted(found.lines)], manifest)
+        with locked(folder):
+            _check_empty(folder)  # another build may have finished meanwhile
+            _write(folder, files, [found.lines[key] for key in sorted(found.lines)], manifest)
         if found.left_out:
             note(f"{len(found.left_out)} objects gave no questions; {folder / MANIFEST} says why")
     return files["statistics.json"], found.failures
+
+
+def _check_empty(folder: Path) -> None:
+    """The features of an interrupted build are reused."""
+    if {path.name for path in folder.glob("[!.]*")} - {"features"}:
+        raise DataError(f"{folder} is not empty; build into a new folder")
 
 
 @dataclass

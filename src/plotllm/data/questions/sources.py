@@ -126,6 +126,9 @@ class PartShards(Labelled):
     def stamp(self, object_id: str) -> str:
         return file_stamp(self.path / f"{self._all[object_id].source}.json")
 
+    def is_current(self, object_id: str, stamp: str | None) -> bool:
+        return stamp == self.stamp(object_id)
+
     def labels(self, object_id: str, shape: Shape, patches: Patches) -> Labels:
         labelled = self._all[object_id]
         captions = {

@@ -20,7 +20,7 @@ class Source:
     @classmethod
     def find(cls, model: str | os.PathLike[str] | None) -> "Source":
         """From the hub, fetch only the small files, so that a refusal comes before a long download."""
-        if model is None or (model == "bundled" and not Path(model).exists()):
+        if model is None or (model == "bundled" and not _holds_model(Path(model))):
             return cls("bundled", BUNDLED)
         path = Path(model).expanduser()
         if path.is_dir():
@@ -39,6 +39,11 @@ class Source:
     def weights_folder(self) -> Path:
         folder = self.fetch("model*.safetensors")
         return folder if any(folder.glob("model*.safetensors")) else self.fetch("pytorch_model*.bin")
+
+
+def _holds_model(folder: Path) -> bool:
+    """Tell a saved model or encoder from a folder that only has the name, such as a run's."""
+    return any((folder / name).is_file() for name in ("plotllm.json", "encoder.json", "added_tokens.json"))
 
 
 def _download(repository: str, patterns: list[str]) -> Path:
