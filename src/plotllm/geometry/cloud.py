@@ -1,5 +1,6 @@
 """Point clouds, and the move from a file's coordinates into the model's frame."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,8 @@ _TO_Z_UP = {
     "-y": [[1, 0, 0], [0, 0, 1], [0, -1, 0]],
     "-z": [[1, 0, 0], [0, -1, 0], [0, 0, -1]],
 }
+AXES = tuple(_TO_Z_UP)
+Up = str | Sequence[float] | np.ndarray  # an axis, or a vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,17 +28,39 @@ class Cloud:
     rgb: np.ndarray | None = None  # float32 (N, 3), sRGB in 0..1
 
 
-def up_axis(up: str) -> str:
-    """Return the canonical spelling of an up axis: "+Y" gives "y"."""
-    axis = str(up).strip().lower().removeprefix("+")
-    if axis not in _TO_Z_UP:
-        raise SettingError(f"up must be one of {', '.join(_TO_Z_UP)}, not {up!r}")
-    return axis
+def parse_up(up: Up) -> Up:
+    """Return an axis in its canonical spelling ("+Y" and "0,2,0" give "y"), or else a unit vector."""
+    if isinstance(up, str) and (axis := up.strip().lower().removeprefix("+")) in AXES:
+        return axis
+    try:
+        vector = np.array(up.strip("()[] ").replace(",", " ").split() if isinstance(up, str) else up, float)
+    except (TypeError, ValueError):
+        vector = np.zeros(3)
+    if vector.shape != (3,) or not 0 < np.linalg.norm(vector) < np.inf:
+        raise SettingError(f"up must be one of {', '.join(AXES)}, or a vector such as 0,1,0.2, not {up!r}")
+    if np.count_nonzero(vector) == 1:
+        return _nearest_axis(vector)
+    return tuple((vector / np.linalg.norm(vector)).tolist())
 
 
-def z_up_rotation(up: str) -> np.ndarray:
+def up_axis(up: Up) -> str:
+    """Return the axis that is nearest to `up`."""
+    up = parse_up(up)
+    return up if isinstance(up, str) else _nearest_axis(np.array(up))
+
+
+def z_up_rotation(up: Up) -> np.ndarray:
     """Return R such that `xyz @ R.T` has +Z up."""
-    return np.array(_TO_Z_UP[up_axis(up)], dtype=np.float64)
+    up, rotation = parse_up(up), np.array(_TO_Z_UP[up_axis(up)], dtype=np.float64)
+    if isinstance(up, str):
+        return rotation
+    x, y, z = rotation @ up  # what is left is the smallest turn that takes this to +Z
+    cross = np.array([[0, 0, -x], [0, 0, -y], [x, y, 0]])
+    return (np.eye(3) + cross + cross @ cross / (1 + z)) @ rotation
+
+
+def _nearest_axis(vector: np.ndarray) -> str:
+    return max(AXES, key=lambda axis: vector @ _TO_Z_UP[axis][2])
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +72,7 @@ class Frame:
     radius: float
 
     @classmethod
-    def fit(cls, xyz: np.ndarray, up: str) -> "Frame":
+    def fit(cls, xyz: np.ndarray, up: Up) -> "Frame":
         # By columns, here and below: NumPy is several times slower along an axis of three.
         origin = np.einsum("ij->j", xyz, dtype=np.float64) / len(xyz)
         x, y, z = np.square(_centred_columns(xyz, origin))

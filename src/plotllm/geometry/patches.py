@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plotllm.errors import SettingError, ShapeError
-from plotllm.geometry.cloud import Cloud, Frame, normalise_as_released, z_up_rotation
+from plotllm.geometry.cloud import Cloud, Frame, Up, normalise_as_released, z_up_rotation
 from plotllm.geometry.jit import kernel
 from plotllm.geometry.search import PointIndex, squared_distance
 
@@ -59,8 +59,9 @@ class Patches:
 def make_patches(
     cloud: Cloud,
     *,
-    up: str = "z",
+    up: Up = "z",
     first_center: int | None = None,
+    kept: np.ndarray | None = None,
     points: int = POINTS,
     patches: int = PATCHES,
     group_size: int = GROUP_SIZE,
@@ -69,11 +70,14 @@ def make_patches(
 
     The result does not depend on the order of the rows, unless `first_center` names the row that
     sampling starts at, as the release does. A cloud with fewer distinct points than `patches` gets
-    one patch per point.
+    one patch per point. Rows that are not `kept` play no part.
     """
     if first_center is not None and not 0 <= first_center < len(cloud.xyz):
         raise SettingError(f"first_center must be a row from 0 to {len(cloud.xyz) - 1}, not {first_center}")
-    if first_center is None:
+    if kept is not None:
+        rest = Cloud(cloud.xyz[kept], None if cloud.rgb is None else cloud.rgb[kept])
+        rows, first = np.flatnonzero(kept)[_canonical_rows(rest, up, points * CANDIDATES_PER_POINT)], 0
+    elif first_center is None:
         rows, first = _canonical_rows(cloud, up, points * CANDIDATES_PER_POINT), 0
     else:
         rows, first = np.arange(len(cloud.xyz)), int(first_center)
@@ -83,8 +87,8 @@ def make_patches(
         raise ShapeError("the points all lie in one spot, or too far apart to measure")
     candidates = rows
     if len(rows) > points:
-        kept = PointIndex(frame.apply(source)).farthest_points(points, first)
-        rows, source = rows[kept], source[kept]
+        spaced = PointIndex(frame.apply(source)).farthest_points(points, first)
+        rows, source = rows[spaced], source[spaced]
         frame, first = Frame.fit(source, up), 0
 
     as_released = first_center is not None and np.array_equal(source, source.astype(np.float32))
@@ -107,12 +111,12 @@ def claiming_patches(xyz: np.ndarray, centers: np.ndarray, group_size: int = GRO
     return _claimants(np.ascontiguousarray(xyz.T), centers, distances[:, -1].copy())
 
 
-def _canonical_rows(cloud: Cloud, up: str, limit: int) -> np.ndarray:
+def _canonical_rows(cloud: Cloud, up: Up, limit: int) -> np.ndarray:
     """Return at most about `limit` rows, chosen and ordered by their values alone."""
     rows, xyz = np.arange(len(cloud.xyz)), cloud.xyz
     if len(rows) > limit:
         hashes = position_hashes(xyz)
-        rows = _lowest_distinct(hashes, limit)
+        rows = lowest_distinct(hashes, limit)
         xyz = xyz.take(rows, axis=0)
     # Sorting in the model's axes gives an object the same slots whichever way up it was saved.
     rotation = z_up_rotation(up)
@@ -132,7 +136,7 @@ def position_hashes(xyz: np.ndarray) -> np.ndarray:
     return _position_hashes(np.ascontiguousarray(xyz, dtype=np.float64).view(np.uint64))
 
 
-def _lowest_distinct(hashes: np.ndarray, limit: int) -> np.ndarray:
+def lowest_distinct(hashes: np.ndarray, limit: int) -> np.ndarray:
     """Return the rows with the lowest hashes: a random sample that does not depend on row order."""
     rows = np.flatnonzero(hashes <= np.partition(hashes, limit)[limit])
     if len(np.unique(hashes[rows])) < limit // 2:

@@ -51,13 +51,15 @@ class Surface:
     def neighbours(self) -> np.ndarray:
         return PointIndex(self.xyz).nearest(self.xyz, NEIGHBOURS)[0]
 
-    def pieces(self, mask: np.ndarray) -> np.ndarray:
-        """Number the connected pieces of `mask` from the largest down; -1 elsewhere."""
+    def pieces(self, mask: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+        """Number the connected pieces of `mask` from the largest down; -1 elsewhere. None spans two `groups`."""
         rows, pieces = np.flatnonzero(mask), np.full(len(mask), -1)
         if not len(rows):
             return pieces
         pieces[rows] = np.arange(len(rows))
         near = pieces[self.neighbours[rows]]
+        if groups is not None:
+            near[groups[self.neighbours[rows]] != groups[rows, None]] = -1
         starts, columns = np.nonzero(near >= 0)
         edges = coo_array((np.ones(len(starts), bool), (starts, near[starts, columns])), (len(rows),) * 2)
         found = connected_components(edges, directed=False)[1]
@@ -109,7 +111,7 @@ class Surface:
         if place == "middle":
             apart = np.linalg.norm(middles - (middles.min(axis=0) + middles.max(axis=0)) / 2, axis=1)
             return np.isin(pieces, numbers[apart <= apart.min() + LEVEL / 2])
-        direction = self._direction(place)
+        direction = self.direction(place)
         along, levels = self.xyz @ direction, middles @ direction
         low, high = np.quantile(along[mask], [0.01, 0.99])
         # One centred piece is never "the left one": it is two that touch, such as a pair of doors.
@@ -120,7 +122,7 @@ class Surface:
         reach = np.ptp(levels) * (0.2 if place in ("top", "bottom") else 0.3)
         return np.isin(pieces, numbers[levels >= levels.max() - max(reach, LEVEL) * (not alone)])
 
-    def _direction(self, place: str) -> np.ndarray:
+    def direction(self, place: str) -> np.ndarray:
         if place in ("top", "bottom"):
             return np.array([0, 0, 1 if place == "top" else -1])
         sure = np.linalg.norm(self.directions, axis=1).min() > 0.5

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from plotllm.errors import ShapeError
-from plotllm.geometry.cloud import Cloud
+from plotllm.geometry.cloud import Cloud, Up
 from plotllm.geometry.partition import partition
 from plotllm.geometry.patches import Patches, make_patches
 from plotllm.geometry.regions import Regions
@@ -65,12 +65,13 @@ class PointBatch(NamedTuple):
 
 
 def patches_for(
-    config: EncoderConfig, cloud: Cloud, up: str = "z", first_center: int | None = None
+    config: EncoderConfig, cloud: Cloud, up: Up = "z", first_center: int | None = None, kept: np.ndarray | None = None
 ) -> Patches:
     return make_patches(
         cloud,
         up=up,
         first_center=first_center,
+        kept=kept,
         points=config.points,
         patches=config.patches,
         group_size=config.group_size,

@@ -10,6 +10,7 @@ from plotllm.model.tokenizer import POINT_END, POINT_PATCH, POINT_START, Markup,
 
 PART = re.compile(r"<part_(\d{1,9})>", re.IGNORECASE | re.ASCII)
 ABSENT = "I see no such part."
+NOT_UNDERSTOOD = "I do not understand that phrase. Try the name of a part, or say what it is for."
 COLOURLESS = "This object has no colours."
 UNSURE = (
     "I am not sure: this object is unlike those I learnt from. Try the 7B model, jintangx/3D-PLOT-LLM-7B."
@@ -19,6 +20,11 @@ UNSURE = (
 def cited_slots(text: str) -> list[int]:
     """Return every `<part_N>` in the text, sorted, whether or not a model has such a slot."""
     return sorted({int(number) for number in PART.findall(text)})
+
+
+def only_slots(text: str) -> bool:
+    """Whether the text is nothing but part tokens."""
+    return bool(PART.search(text)) and not PART.sub("", text).strip(" ,.")
 
 
 def list_slots(slots: Iterable[int]) -> str:

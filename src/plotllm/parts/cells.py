@@ -44,9 +44,10 @@ class Marks(NamedTuple):
     def columns(self) -> tuple[np.ndarray, np.ndarray]:
         return np.hstack([self.xyz, self.rgb], dtype=np.float32).T.copy(), self.groups.T.copy()
 
-    def apart(self, others: "Marks", rows: np.ndarray) -> np.ndarray:
-        """Return each spot's squared distance to some `rows` (N, ·) of others, with the cost of any border."""
-        return _apart_from(*self.columns(), *others.columns(), rows)
+    def nearest(self, others: "Marks", rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Choose the nearest of some `rows` (N, ·) of others. The squared distances include any borders."""
+        places, apart = _lowest(_apart_from(*self.columns(), *others.columns(), rows).T.copy(), count)
+        return np.take_along_axis(rows, places, axis=1), apart
 
 
 def groups_at(shells: Shells | None, anchors: np.ndarray) -> np.ndarray:

@@ -48,9 +48,10 @@ class Sight:
         moved = {name: each.to(device, dtype if each.is_floating_point() else None) for name, each in tensors.items()}
         return replace(self, **moved)
 
-    def take(self, rows: Tensor) -> Self:
+    def take(self, rows: Tensor, weights: Tensor) -> Self:
+        """Keep some cells, each standing for `weights` times its own area."""
         taken = {each.name: getattr(self, each.name)[rows] for each in fields(self)}
-        areas = taken["areas"] / taken["areas"].sum()
+        areas = F.normalize(taken["areas"] * weights[rows], p=1, dim=0)
         return replace(self, **taken | {"paths": taken["paths"][:, rows], "areas": areas})
 
     def pairs(self) -> Tensor:

@@ -11,6 +11,7 @@ from plotllm.files.picture.views import CLAY, camera, is_solid, spacing
 from plotllm.files.pieces import bounds
 from plotllm.geometry.patches import Patches
 from plotllm.geometry.search import PointIndex
+from plotllm.parts.finder import Lifted
 
 # Degrees round from the front and above the horizon. None is square on, as boxes would look flat.
 CAMERAS = ((25, 18), (115, 28), (205, 18), (295, 28), (-20, 62), (160, 50), (70, -25), (250, -32))
@@ -42,15 +43,15 @@ class Scene:
     discs: tuple[np.ndarray, np.ndarray] | None  # without a mesh: each sample's normal and radius
 
     @classmethod
-    def of(cls, shape: Shape, patches: Patches, kept: np.ndarray | None = None) -> "Scene":
-        """Only the rows of the cloud that are `kept` are drawn, and the faces that they lie on."""
+    def of(cls, shape: Shape, patches: Patches, aside: Lifted | None = None) -> "Scene":
+        """What is set `aside` is not drawn."""
         normals, gaps = tangent_planes(patches.xyz)
-        rows = np.arange(len(shape.cloud.xyz)) if kept is None else np.flatnonzero(kept)
         mesh = discs = None
         if is_solid(shape) and len(shape.sample_faces) == len(shape.cloud.xyz):
             vertices, faces = shape.triangles()
-            if kept is not None:
-                faces = faces[kept_faces(shape, kept)]
+            rows = np.arange(len(shape.cloud.xyz))
+            if aside is not None:
+                faces, rows = faces[~aside.anchors[: len(faces)]], rows[~aside.cloud]
             mesh, rows = (patches.frame.apply(vertices), faces), rows[:MOST_SAMPLES]
             samples = patches.frame.apply(shape.cloud.xyz[rows])
         else:
@@ -93,15 +94,6 @@ class Scene:
 
 def standard_cameras() -> list[np.ndarray]:
     return [camera(*angles) for angles in CAMERAS]
-
-
-def kept_faces(shape: Shape, kept: np.ndarray) -> np.ndarray:
-    """A face without samples is kept if it lies within the box of those that are."""
-    count = sum(len(piece) for piece in shape.pieces if piece.faces is not None)
-    votes = np.bincount(shape.sample_faces, 2.0 * kept[: len(shape.sample_faces)] - 1, count)
-    low, high = bounds(shape.cloud.xyz[kept])
-    within = ((shape.anchors[:count] >= low) & (shape.anchors[:count] <= high)).all(axis=1)
-    return np.where(votes == 0, within, votes > 0)
 
 
 def tangent_planes(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

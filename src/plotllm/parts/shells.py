@@ -22,7 +22,7 @@ class Shells:
 
     shell: np.ndarray  # joined through shared corners
     copies: np.ndarray  # shells of the same size, such as four wheels
-    material: np.ndarray
+    material: np.ndarray  # of one material and one node
     lump: np.ndarray  # joined within a material, but not across a valley
     facet: np.ndarray  # joined within a material, but not across any crease
     normals: np.ndarray  # float32 (F, 3) in the file's axes
@@ -72,11 +72,12 @@ def numbered(*labels: np.ndarray) -> np.ndarray:
 
 def _materials(shape: Shape, count: int) -> np.ndarray:
     numbers: dict[int, int] = {}
-    material = np.zeros(count, np.int64)
+    material, node = np.zeros((2, count), np.int64)
     for mesh, span in spans([piece for piece in shape.pieces if piece.faces is not None]):
         own = np.array([numbers.setdefault(id(each), len(numbers)) for each in mesh.materials])
         material[span] = own[0] if mesh.face_material is None else own[mesh.face_material]
-    return material
+        node[span] = span.start + (0 if mesh.face_node is None else mesh.face_node)
+    return numbered(material, node)
 
 
 def _neighbouring_faces(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,9 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 HEAD_WIDTH = 64
-STAND_IN_GRID = 3  # the background of each of 3 x 3 squares of a view becomes one token
+SIGLIP_GRID = 14
+# SigLIP does its working in these squares (row, column) whatever they show, and is lost without them.
+REGISTERS = ((0, 0, 0, 0, 2, 2, 3, 10, 11, 12, 13, 13), (0, 1, 11, 13, 0, 13, 13, 13, 13, 13, 0, 13))
 TEXT_LENGTH, PAD, END = 64, 0, 1  # SigLIP's
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -67,13 +69,13 @@ class Tokens(NamedTuple):
 
 
 def _embed(
-    pixels: Tensor, wanted: np.ndarray, project: Callable[[Tensor], Tensor], positions: Tensor
+    pixels: Tensor, wanted: np.ndarray, project: Callable[[Tensor], Tensor], positions: Tensor, bands: int
 ) -> tuple[Tensor, Packed, np.ndarray]:
-    """Cut pictures (V, 3, S, S) into squares, keep the `wanted` (V, G, G), and merge the rest."""
+    """Cut pictures (V, 3, S, S) into squares, keep the `wanted` (V, G, G), and merge the rest by `bands` a side."""
     views, grid = wanted.shape[:2]
-    side, band = pixels.shape[-1] // grid, np.arange(grid) * STAND_IN_GRID // grid
-    own, merged = np.arange(grid**2).reshape(grid, grid), grid**2 + band[:, None] * STAND_IN_GRID + band
-    stride = grid**2 + STAND_IN_GRID**2
+    side, band = pixels.shape[-1] // grid, np.arange(grid) * bands // grid
+    own, merged = np.arange(grid**2).reshape(grid, grid), grid**2 + band[:, None] * bands + band
+    stride = grid**2 + bands**2
     keys = np.where(wanted, own, merged) + stride * np.arange(views)[:, None, None]
     distinct, first, rows, counts = np.unique(keys.ravel(), True, True, True)
 
@@ -104,10 +106,13 @@ class Siglip:
     def look(self, pictures: np.ndarray, wanted: np.ndarray) -> Tokens:
         """`pictures` are uint8 (V, S, S, 3). The features match text only after `aligned`."""
         w, name = self.weights, "vision_model.embeddings"
-        pixels = _resized(pictures, 16 * wanted.shape[1], w) * 2 - 1
+        pixels = _resized(pictures, 16 * SIGLIP_GRID, w) * 2 - 1
+        wanted = wanted.copy()
+        wanted[:, *REGISTERS] = True
         x, packed, rows = _embed(
-            pixels, wanted, lambda x: w.linear(f"{name}.patch_embedding", x), w[f"{name}.position_embedding.weight"]
+            pixels, wanted, lambda x: w.linear(f"{name}.patch_embedding", x), w[f"{name}.position_embedding.weight"], 5
         )
+        packed = packed._replace(counts=packed.counts.sqrt())  # measured to come closest to the whole picture
         x = w.norm("vision_model.post_layernorm", self._encode("vision_model", x, packed))
 
         # The pooling head's one query is constant, so its keys and values need not be projected.
@@ -183,6 +188,7 @@ class Dino:
             wanted,
             lambda x: w.linear("embeddings.patch_embeddings.projection", x),
             positions[1:],
+            3,
         )
         first, one = w["embeddings.cls_token"][0] + positions[:1], packed.counts.new_ones(1)
         x = torch.cat([each for view in x.split(packed.lengths) for each in (first, view)])
@@ -221,6 +227,11 @@ class MiniLM:
             hidden = F.gelu(w.linear(f"{name}.intermediate.dense", x))
             x = w.norm(f"{name}.output.LayerNorm", x + w.linear(f"{name}.output.dense", hidden), epsilon)
         return F.normalize(torch.stack([each.float().mean(dim=0) for each in x.split(lengths)]), dim=-1)
+
+    def knows(self, text: str) -> bool:
+        """Whether the text is made of words. What is no word falls into many short pieces."""
+        pieces = len(self._tokenizer.encode(text, add_special_tokens=False).ids)
+        return text.isascii() and pieces <= max(len(text.split()), len(text) / 3.5)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:

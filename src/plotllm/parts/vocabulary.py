@@ -1,8 +1,10 @@
 """The lexicon: kinds of object with their usual parts, and part names with their synonyms and purposes."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 FOLDER = Path(__file__).with_name("lexicon")
@@ -32,6 +34,28 @@ class Lexicon:
     def part_names(self) -> list[str]:
         usual = {part.removesuffix(OPTIONAL) for parts in self.kinds.values() for part in parts}
         return sorted(usual | self.synonyms.keys())
+
+    @cached_property
+    def wordings(self) -> list[tuple[str, str]]:
+        """Each way of saying a part without its name, with that name."""
+        return [(way, name) for name in self.synonyms for way in (*self.synonyms[name], *self.purposes[name])]
+
+    def same_as(self, name: str) -> set[str]:
+        """Return the other names that the same part may have, in the singular."""
+        return self._synonyms.get(singular(name), set())
+
+    def related(self, name: str) -> set[str]:
+        """Return its synonyms and, for "side handle", "handle" too."""
+        return self.same_as(name) | {singular(name).rpartition(" ")[2]}
+
+    @cached_property
+    def _synonyms(self) -> dict[str, set[str]]:
+        both_ways = defaultdict(set)
+        for name, others in self.synonyms.items():
+            for other in others:
+                both_ways[singular(name)].add(singular(other))
+                both_ways[singular(other)].add(singular(name))
+        return dict(both_ways)
 
 
 def singular(name: str) -> str:

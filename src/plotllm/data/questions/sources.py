@@ -1,6 +1,5 @@
 """The kinds of labelled shapes that questions can be built from."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from plotllm.data.labelled import UNNAMED, read_part_shards
+from plotllm.data.part_meshes import named_by_file
 from plotllm.data.shapes import ShapeFolder, Shapes
 from plotllm.errors import DataError, SettingError, ShapeError
 from plotllm.files import Shape, point_shape, read_shape
@@ -16,13 +16,6 @@ from plotllm.files.source import file_stamp
 from plotllm.geometry.alignment import Alignment, align
 from plotllm.geometry.patches import Patches, make_patches
 from plotllm.records import read_json
-
-# What modelling tools call things that nobody has named.
-MEANINGLESS = re.compile(
-    "cube|plane|cylinder|sphere|icosphere|torus|cone|circle|bezier|beziercircle|beziercurve|nurbs|curve|mesh|"
-    "object|obj|node|group|default|geometry|geo|shape|polysurface|poly|surface|primitive|scene|root|rootnode|"
-    "material|mat|instance|copy|untitled|none|null|lod|grp|[a-z]"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,22 +83,11 @@ class NamedMeshes(Labelled):
         self.ids = self.shapes.ids
 
     def labels(self, object_id: str, shape: Shape, patches: Patches) -> Labels:
-        groups, group_of_row = shape.groups()
-        plain = [next(filter(None, map(plain_name, names)), "") for names in groups]
-        names = sorted(set(plain) - {""})
-        part_of_group = np.array([names.index(name) if name else UNNAMED for name in plain])
-        parts = part_of_group[group_of_row[shape.cloud_rows()[patches.source_rows]]]
+        named = named_by_file(shape)
+        names, parts = named.names, named.parts[shape.cloud_rows()[patches.source_rows]]
         # A name for the whole object, as a file's only node often has, is not a part.
         captions = {part: [f"The {name}."] for part, name in enumerate(names) if (parts != part).any()}
         return Labels(parts, captions)
-
-
-def plain_name(name: str) -> str:
-    """Return "wheel back left" for "Wheel_backLeft.001_Cube", and "" for "Cube.003"."""
-    name = re.sub(r"^sweethome3d_(opening_on_[a-z]+_\d+_)?", "", name)  # that program's animation marks
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    words = re.findall(r"[^\W\d_]+", spaced.lower())
-    return " ".join(dict.fromkeys(word for word in words if not MEANINGLESS.fullmatch(word)))
 
 
 class PartShards(Labelled):

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from plotllm.atomic import atomic_path
-from plotllm.errors import ModelError, OutputError
+from plotllm.atomic import atomic_path, check_new_folder
+from plotllm.errors import ModelError
 from plotllm.model.checkpoints.weights import distinct_state, write_weights
 from plotllm.model.config import ModelConfig
 from plotllm.model.network import Network
@@ -35,11 +35,6 @@ def read_manifest(folder: Path) -> Manifest:
             f"{folder} has format version {version}; this plotllm reads up to {FORMAT_VERSION}. Upgrade it"
         )
     return Manifest.parse(values, folder / MANIFEST)
-
-
-def check_new_folder(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise OutputError(f"{folder} exists and is not an empty folder; a model is never overwritten")
 
 
 def save_network(network: Network, folder: Path, state: Mapping[str, Tensor] | None = None) -> None:

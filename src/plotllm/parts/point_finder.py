@@ -1,13 +1,15 @@
-"""The mask head's view of one object: each point's part, and the points that a phrase means."""
+"""The point segmenter as a finder. It knows the names that it was trained on, under any wording."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from plotllm.data.layout import PartLayout
+from plotllm.engines.decoding import BATCH_ANSWERS
+from plotllm.engines.respondent import Respondent
 from plotllm.geometry.colours import COLOURS
 from plotllm.geometry.patches import Patches
 from plotllm.geometry.probes import Probes
@@ -15,33 +17,27 @@ from plotllm.geometry.surface import PLACES, Qualifiers, Surface
 from plotllm.model.encoding import Encoding
 from plotllm.model.masks import Readings
 from plotllm.model.segmenter import ProbeBatch, Segmenter
+from plotllm.parts.finder import Finder, Found, Reading
+from plotllm.parts.phrases import PLACE_WORDS
 
 LEAST_POINTS = 0.001  # share of the points that a part must win to be listed
 LEAST_MEANT = 0.25  # how sure the reader must be that a phrase means one of the object's parts
 RIVAL = 0.3  # the same as a share of its best reading, which may be a part that the object lacks
 LEAST_SCORE = 0.4  # what a part that is asked for must reach somewhere
+SURE_SHARE, SURE_WEIGHT = 0.7, 0.5  # a name is meant if it is near the best of the object's, or likely outright
 CHUNK = 1024  # points at a time, which stay in the CPU's cache
 
 SIDE = re.compile(r"(?:its )?(left|right)(?: side)?")
-CORNER_WORDS = {"rear": "back", "hind": "back", "upper": "top", "lower": "bottom"}
-_ENDS = "|".join(["front", "back", "top", "bottom", *CORNER_WORDS])
+_ENDS = "front|back|top|bottom|rear|hind|upper|lower"
 CORNER = re.compile(
     rf"\b(?:(?:{_ENDS})[ -](?:left|right)|(?:left|right)[ -](?:front|back|rear|hind))\b", re.I
 )
 
 
-class Found(NamedTuple):
-    scores: np.ndarray  # (N,) of the model's points
-    title: str
-    specific: bool  # by a name or a colour; a bare place may refer to an earlier turn
-
-    @property
-    def mask(self) -> np.ndarray:
-        return self.scores > 0.5
-
-
 @dataclass(frozen=True, eq=False)
 class Segmentation:
+    """Each point's chance of being each part."""
+
     chances: np.ndarray  # float32 (N, names), only of the names that stand a chance somewhere
     numbers: np.ndarray  # of those names, among all that the head knows
     layout: PartLayout
@@ -68,52 +64,67 @@ class Segmentation:
         layout = PartLayout(surface, names, smooth.argmax(axis=1), slots, len(encoding.regions.stats))
         return cls(smooth, numbers, layout, float(kinds[:-1].max() * chances.max(axis=1).mean()))
 
+
+class PointFinder(Finder):
+    def __init__(self, segmentation: Segmentation, respondent: Respondent) -> None:
+        self._chances, self._numbers = segmentation.chances, segmentation.numbers
+        self.layout, self.unsure, self._respondent = segmentation.layout, respondent.encoding.unsure, respondent
+
     @property
     def names(self) -> list[str]:
-        """The parts that the object has."""
-        sizes = np.bincount(self.layout.parts, minlength=len(self.numbers))
-        least = max(LEAST_POINTS * len(self.chances), 3)
+        sizes = np.bincount(self.layout.parts, minlength=len(self._numbers))
+        least = max(LEAST_POINTS * len(self._chances), 3)
         return sorted(name for name, size in zip(self.layout.names, sizes, strict=True) if size >= least)
 
-    def plainly(self, phrase: str) -> Found | None:
+    @torch.no_grad()
+    def read(self, texts: Sequence[str]) -> list[Reading]:
+        """One pass of the language model reads many phrases, each as a branch behind the object's prefix."""
+        network = self._respondent.network
+        assert network.masks is not None
+        found = {text: plain for text in texts if (plain := self._plainly(text))}
+        rest = [text for text in texts if text not in found]
+        for start in range(0, len(rest), BATCH_ANSWERS):
+            some = rest[start : start + BATCH_ANSWERS]
+            questions = [network.config.prompts.find.replace("{text}", text) for text in some]
+            readings = network.masks.read(*self._respondent.hidden_states(questions))
+            found |= {text: self._select(text, readings, row) for row, text in enumerate(some)}
+        return [found[text] for text in texts]
+
+    def _plainly(self, phrase: str) -> Reading | None:
         """Select by one of the object's own part names, or by a bare place. These need no reading."""
         phrase = phrase.lower().removeprefix("the ").removesuffix(".")
         if phrase in self.names:
-            return Found(self._scores(np.array(self.layout.names) == phrase), phrase, True)
+            scores = self._scores(np.array(self.layout.names) == phrase)
+            return Reading(Found(scores, phrase, _sureness(scores)))
         if side := SIDE.fullmatch(phrase):
-            return self._any_part(Qualifiers(side[1], half=True))
+            return Reading(None, [Qualifiers(side[1], half=True)])
         return None
 
-    def select(self, phrase: str, readings: Readings, row: int) -> Found:
-        """Select what `phrase`, read in `row`, means."""
+    def _select(self, phrase: str, readings: Readings, row: int) -> Reading:
         anything, half = (readings.flags[row] > 0).tolist()
         place, colour = int(readings.places[row].argmax()), int(readings.colours[row].argmax())
-        wanted = Qualifiers((None, *PLACES)[place], half, (None, *COLOURS)[colour])
+        wanted = [Qualifiers((None, *PLACES)[place], half, (None, *COLOURS)[colour])]
         if anything:
-            return self._any_part(wanted)
-        scores = self._meant(readings.names[row].sigmoid().cpu().numpy())
-        kept = part = scores > 0.5
-        names = [name for name in self.names if part[self.layout.named([name])].mean() > 0.5]
-        first = None
+            return Reading(None, wanted)
         if corner := CORNER.search(phrase):  # the reader gives only one place
-            first, second = (
-                CORNER_WORDS.get(word, word) for word in corner[0].lower().replace("-", " ").split()
-            )
-            kept, wanted = self.layout.narrowed(kept, Qualifiers(first)), replace(wanted, place=second)
-        kept = self.layout.narrowed(kept, wanted)
-        if not np.array_equal(kept, part):
-            scores = scores * kept[self.layout.surface.neighbours].any(axis=1) * (kept | ~part)
-        return Found(scores, " ".join(filter(None, [first, wanted.title(names or None)])), True)
-
-    def _any_part(self, wanted: Qualifiers) -> Found:
-        scores = self.layout.narrowed(None, wanted).astype(np.float32)
-        return Found(scores, wanted.title(None), wanted.colour is not None)
+            first, second = (PLACE_WORDS[word] for word in corner[0].lower().replace("-", " ").split())
+            wanted = [Qualifiers(first), replace(wanted[0], place=second)]
+        weights = readings.names[row].sigmoid().cpu().numpy()
+        scores = self._meant(weights)
+        mask = scores > 0.5
+        names = [name for name in self.names if mask[self.layout.named([name])].mean() > 0.5]
+        if not names and (mask.any() or weights.max() >= LEAST_MEANT):
+            masks = self._respondent.network.config.masks
+            assert masks is not None
+            names = [masks.names[weights.argmax()]]
+        sure = weights[self._numbers].max() * _sureness(scores) if mask.any() else weights.max()
+        return Reading(Found(scores, " and ".join(names), float(sure) if names else 0), wanted)
 
     def _meant(self, all_weights: np.ndarray) -> np.ndarray:
-        weights = all_weights[self.numbers]
-        least = max(LEAST_MEANT, RIVAL * all_weights.max())
+        weights = all_weights[self._numbers]
         best = weights[np.isin(self.layout.names, self.names)].max(initial=0)
-        scores = self._scores(weights >= (min(0.7 * best, 0.5) if best > least else 0.5))
+        has_one = best > max(LEAST_MEANT, RIVAL * all_weights.max())
+        scores = self._scores(weights >= (min(SURE_SHARE * best, SURE_WEIGHT) if has_one else SURE_WEIGHT))
         peak = np.sort(scores)[-min(len(scores), max(round(LEAST_POINTS * len(scores)), 3))]
         if peak < LEAST_SCORE:
             return np.zeros_like(scores)
@@ -123,5 +134,9 @@ class Segmentation:
 
     def _scores(self, meant: np.ndarray) -> np.ndarray:
         """Weigh the names that are meant against the likeliest other."""
-        inside = self.chances[:, meant].sum(axis=1)
-        return inside / (inside + self.chances[:, ~meant].max(axis=1, initial=1e-6))
+        inside = self._chances[:, meant].sum(axis=1)
+        return inside / (inside + self._chances[:, ~meant].max(axis=1, initial=1e-6))
+
+
+def _sureness(scores: np.ndarray) -> float:
+    return float(scores[scores > 0.5].mean()) if scores.max() > 0.5 else 0.0

@@ -5,23 +5,20 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from plotllm.files import Shape
 from plotllm.files.pieces import finite_rows, spans
 from plotllm.geometry.cloud import Frame
 from plotllm.geometry.search import PointIndex
+from plotllm.parts.cells import Marks, groups_at
+from plotllm.parts.finder import INSIDE, Found, Lifted
+from plotllm.parts.shells import Shells, components
 
 BLENDED = 3  # model points behind each score
+CONSIDERED = 8  # with borders to heed, the nearest by distance alone may lie across one
 MOST_BLENDED = 1_000_000  # beyond this many points, each takes its nearest alone
 # Modellers build parts from separate shells, so a shell that is nearly all in or out is wholly so.
 SHELL_IN, SHELL_OUT = 0.75, 0.2
-
-
-class Lifted(NamedTuple):
-    anchors: np.ndarray  # of each face or input point
-    cloud: np.ndarray  # of each point of the shape's cloud
 
 
 class Blend(NamedTuple):
@@ -32,11 +29,30 @@ class Blend(NamedTuple):
         return np.einsum("ij,ij->i", scores.astype(np.float32)[self.rows], self.weights)
 
 
+class Borders(NamedTuple):
+    """For a finder whose scores keep within shells and colours. They then stay within them when lifted."""
+
+    points: Marks
+    shells: Shells | None
+
+
 @dataclass(frozen=True, eq=False)
 class Lifting:
     shape: Shape
     xyz: np.ndarray  # the model's points
     frame: Frame
+    aside: Lifted | None = None  # bool: clutter, which is in no part
+    borders: Borders | None = None
+
+    def of(self, found: Found) -> Lifted:
+        lifted = self.scores(found.scores) if found.lift is None else found.lift()
+        if self.aside is None:
+            return lifted
+        return Lifted(*(np.where(aside, np.float32(0), each) for aside, each in zip(self.aside, lifted, strict=True)))
+
+    def within(self, lifted: Lifted, territory: np.ndarray) -> Lifted:
+        """Keep the scores of whatever is nearest to the model's points in `territory`."""
+        return Lifted(*map(np.multiply, lifted, self.labels(territory)))
 
     def scores(self, scores: np.ndarray) -> Lifted:
         cloud = self._cloud.of(scores)
@@ -49,7 +65,8 @@ class Lifting:
             anchors = ((anchors + np.bincount(faces, samples, len(anchors))) / (counts + 1)).astype(
                 np.float32
             )
-            low, high = self._shell_limits(samples > 0.5)
+        if len(faces) and self.borders is None:
+            low, high = self._shell_limits(samples > INSIDE)
             anchors[: len(low)] = anchors[: len(low)].clip(low, high)
             cloud[: len(faces)] = samples.clip(low[faces], high[faces])
         return Lifted(anchors, cloud)
@@ -78,28 +95,38 @@ class Lifting:
         shells = []
         for piece, span in spans([piece for piece in self.shape.pieces if piece.faces is not None]):
             corners, size = piece.corners(), len(piece.vertices)
-            edges = np.ones(corners[:, 1:].size, bool), (corners[:, 0].repeat(2), corners[:, 1:].ravel())
-            components = connected_components(coo_array(edges, (size, size)), directed=False)[1]
-            shells.append(span.start + np.unique(components[corners[:, 0]], return_inverse=True)[1])
+            joined = components(corners[:, 0].repeat(2), corners[:, 1:].ravel(), size)
+            shells.append(span.start + np.unique(joined[corners[:, 0]], return_inverse=True)[1])
         return np.concatenate(shells)
 
     @cached_property
     def _cloud(self) -> Blend:
-        return self._blend(self.shape.cloud.xyz)
+        return self._blend(self.shape.cloud.xyz, self.shape.cloud.rgb, self.shape.cloud_rows())
 
     @cached_property
     def _anchors(self) -> Blend:
-        return self._blend(self.shape.anchors)
+        shape, rgb = self.shape, None
+        if self.borders is not None and shape.cloud.rgb is not None:
+            rgb = np.full(shape.anchors.shape, np.nan, np.float32)  # not known for a face without samples
+            rgb[shape.cloud_rows()] = shape.cloud.rgb
+        return self._blend(shape.anchors, rgb, np.arange(len(shape.anchors)))
 
-    def _blend(self, xyz: np.ndarray) -> Blend:
-        index, step = PointIndex(self.xyz), 1 << 18
-        size = len(xyz), BLENDED if len(xyz) <= MOST_BLENDED else 1
+    def _blend(self, xyz: np.ndarray, rgb: np.ndarray | None, anchors: np.ndarray) -> Blend:
+        index, step, few = PointIndex(self.xyz), 1 << 18, len(xyz) <= MOST_BLENDED
+        size = len(xyz), BLENDED if few else 1
         blend = Blend(np.zeros(size, np.min_scalar_type(len(self.xyz))), np.zeros(size, np.float32))
         for start in range(0, len(xyz), step):
-            some = xyz[start : start + step]
-            finite = np.flatnonzero(finite_rows(some))
-            rows, distances = index.nearest(self.frame.apply(some[finite]), size[1])
-            nearness = 1 / (distances + np.float32(1e-9))
-            blend.rows[start + finite] = rows
-            blend.weights[start + finite] = nearness / nearness.sum(axis=1, keepdims=True)
+            finite = start + np.flatnonzero(finite_rows(xyz[start : start + step]))
+            some = self.frame.apply(xyz[finite])
+            if self.borders is None or not few:
+                rows, distances = index.nearest(some, size[1])
+                nearness = 1 / (distances + np.float32(1e-9))
+            else:
+                # An unknown colour is as far from every point, so it favours none.
+                colours = np.zeros_like(some) if rgb is None else np.nan_to_num(rgb[finite], nan=-1)
+                marks = Marks(some, colours, groups_at(self.borders.shells, anchors[finite]))
+                rows, distances = marks.nearest(self.borders.points, index.nearest(some, CONSIDERED)[0], size[1])
+                nearness = (distances - distances[:, :1] * np.float32(0.9) + np.float32(1e-4)) ** -1
+            blend.rows[finite] = rows
+            blend.weights[finite] = nearness / nearness.sum(axis=1, keepdims=True)
         return blend

@@ -1,0 +1,1 @@
+"""Training the views finder, which is the `general` model."""
