@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 NAMES = ["geometry", "files", "command", "questions", "prepare", "training", "evaluation", "server"]
-NAMES += ["masks", "decoding", "loading", "accuracy", "peaks"]
+NAMES += ["masks", "decoding", "loading", "llamacpp", "accuracy", "peaks"]
 
 
 def main() -> None:
@@ -18,8 +18,10 @@ def main() -> None:
     parser.add_argument(
         "--size", choices=["tiny", "small", "7b"], help="of the language model, where there is one"
     )
-    parser.add_argument("--model", help="a folder or hub id, for loading and accuracy")
-    parser.add_argument("--only", help="for loading: among default, float32, float16, bfloat16, int8, int4")
+    parser.add_argument("--model", help="a folder or hub id, for loading, llamacpp and accuracy")
+    parser.add_argument(
+        "--only", help="for loading and llamacpp: among default, float32, float16, bfloat16, int8, int4"
+    )
     options = {key: value for key, value in vars(parser.parse_args()).items() if value}
     name = options.pop("name")
     run = import_module(f"benchmarks.{name}").run

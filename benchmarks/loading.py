@@ -17,7 +17,7 @@ from benchmarks.answers import answers_limit, pass_limit
 from benchmarks.models import answering_network, random_cloud
 from plotllm.engines.decoding import Decoding
 from plotllm.model.checkpoints.weights import distinct_state
-from plotllm.model.quantized import KINDS
+from plotllm.model.quantized import MODES
 
 QUESTION = "What is this object, and what is it used for?"
 NEW_TOKENS = 16
@@ -36,7 +36,7 @@ def run(
             processes.submit(save, size, model := str(Path(scratch, "model"))).result()
         for precision in only.split(","):
             labels = (
-                [f"{precision}, first time", f"{precision}, again"] if precision in KINDS else [precision]
+                [f"{precision}, first time", f"{precision}, again"] if precision in MODES else [precision]
             )
             results = [processes.submit(measure, model, precision, scratch).result() for _ in labels]
             assert results[0][0] == results[-1][0], "the kept weights give another answer"
@@ -48,11 +48,14 @@ def save(size: str, folder: str) -> None:
     plotllm.Model(answering_network(size), size).save(folder)
 
 
-def measure(folder: str, precision: str, cache: str) -> tuple[list[int], dict[str, Any]]:
-    os.environ["PLOTLLM_CACHE"] = cache
-    option = {} if precision == "default" else {"quantize" if precision in KINDS else "dtype": precision}
+def measure(
+    folder: str, precision: str, cache: str | None, engine: str = "torch"
+) -> tuple[list[int], dict[str, Any]]:
+    if cache is not None:
+        os.environ["PLOTLLM_CACHE"] = cache
+    option = {} if precision == "default" else {"quantize" if precision in MODES else "dtype": precision}
     start = time.perf_counter()
-    model = plotllm.load(folder, **option)
+    model = plotllm.load(folder, engine=engine, **option)
     loading, network, loading_peak = time.perf_counter() - start, model.network, peak_bytes(model)
 
     respondent = model.open(random_cloud(0)).respondent
@@ -61,17 +64,19 @@ def measure(folder: str, precision: str, cache: str) -> tuple[list[int], dict[st
     tokens, times = zip(
         *((token, time.perf_counter()) for _, token in respondent.tokens([request])), strict=True
     )
-    return list(tokens), {
+    row = {
         "dtype": model.dtype,
-        "weights GB": sum(each.nbytes for each in distinct_state(network).values()) / 1e9,
         "load s": loading,
         "load peak GB": loading_peak / 1e9,
         "peak GB": peak_bytes(model) / 1e9,
         "first token s": times[0] - start,
-        "limit s": answers_limit(network, [request], [1], new=True),
         "ms/token": torch.tensor(times, dtype=torch.float64).diff().median().item() * 1e3,
-        "limit ms": pass_limit(network, 1, len(respondent.prefix)) * 1e3,
     }
+    if engine == "torch":  # these are counted from the layers, which llama.cpp keeps to itself
+        row["weights GB"] = sum(each.nbytes for each in distinct_state(network).values()) / 1e9
+        row["limit s"] = answers_limit(network, [request], [1], new=True)
+        row["limit ms"] = pass_limit(network, 1, len(respondent.prefix)) * 1e3
+    return list(tokens), row
 
 
 def peak_bytes(model: plotllm.Model) -> int:

@@ -7,11 +7,12 @@ from tokenizers import Tokenizer as Pieces
 from tokenizers import models, pre_tokenizers
 
 from plotllm.devices import pick_device
+from plotllm.engines.choosing import Wishes, choose
 from plotllm.geometry.cloud import Cloud
 from plotllm.geometry.partition import partition
 from plotllm.geometry.patches import make_patches
 from plotllm.model.backbone import language_config, new_language_model
-from plotllm.model.checkpoints.memory import pick_dtype
+from plotllm.model.checkpoints.memory import DTYPES
 from plotllm.model.config import ModelConfig
 from plotllm.model.encoding import Encoding
 from plotllm.model.network import Network
@@ -27,7 +28,7 @@ def answering_network(size: str) -> Network:
     """Return `released_network` on the best device, in the precision that loading would choose."""
     device = pick_device()
     with init_empty_weights(include_buffers=False):
-        dtype = pick_dtype(released_network(size), device, None, size)
+        dtype = DTYPES[choose(released_network(size), size, Wishes(device)).dtype]
     with device:
         return released_network(size, dtype).to(device)
 

@@ -17,6 +17,8 @@ DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
 ]
+VARIANTS = ["pointllm", "full", "stage1", "grouping_only", "markers_only", "vocab_only", "vocab_only_stage1"]
+VARIANTS += ["no_msr", "stats_only", "adjacency_only", "vocab_refine", "both_refine", "k8"]
 ENCODER = {
     "points": 1024,
     "patches": 64,

@@ -1,5 +1,9 @@
 """Choosing a device, and asking what it has free."""
 
+import platform
+import re
+import sys
+
 import psutil
 import torch
 
@@ -7,10 +11,12 @@ from plotllm.errors import SettingError
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
-    """Return the named device, or the best one present: CUDA, then Apple's MPS, then the CPU."""
+    """Return the named device, or the best that works: CUDA, then Apple's MPS, then the CPU."""
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     if name is None:
-        return torch.device(next(kind for kind, count in present.items() if count))
+        if present["cuda"] and _has_kernels_for_card():
+            return torch.device("cuda")
+        return torch.device("mps" if present["mps"] else "cpu")
     kind, _, index = str(name).lower().partition(":")
     if not (index or "0").isdecimal() or int(index or 0) >= present.get(kind, 0):
         choices = ", ".join(kind for kind, count in present.items() if count)
@@ -26,6 +32,15 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return wide and torch.cpu._is_avx512_bf16_supported()
 
 
+def has_fast_quantized_products() -> bool:
+    """Whether torch's int4 and int8 kernels have vector code for this CPU. MSVC's builds have none."""
+    if sys.platform == "win32":
+        return False
+    return platform.machine() in ("arm64", "aarch64") or torch.backends.cpu.get_cpu_capability().startswith(
+        "AVX"
+    )
+
+
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         held_for_reuse = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -33,3 +48,10 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "mps":
         return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
     return psutil.virtual_memory().available
+
+
+def _has_kernels_for_card() -> bool:
+    """torch lists a card that is older than all its kernels, and then fails at the first product."""
+    built = [int(found[1]) for name in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)", name))]
+    major, minor = torch.cuda.get_device_capability(0)
+    return not built or 10 * major + minor >= min(built)

@@ -117,7 +117,8 @@ def test_what_is_not_a_model_is_explained(checkpoint, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "option", [{"device": "tpu"}, {"device": "cuda:99"}, {"dtype": "int3"}, {"quantize": "x"}]
+    "option",
+    [{"device": "tpu"}, {"device": "cuda:99"}, {"dtype": "int3"}, {"quantize": "x"}, {"engine": "vllm"}],
 )
 def test_bad_options_are_named(checkpoint, option):
     with pytest.raises(PlotLLMError, match=next(iter(option.values()))):

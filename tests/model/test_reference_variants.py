@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from miniature import VARIANTS
 
 import plotllm
 from plotllm.data.packs import read_pack
@@ -14,9 +15,6 @@ from plotllm.model.checkpoints.released import stored_name
 from plotllm.model.encoding import PointBatch
 from plotllm.model.sharing import Packed
 from plotllm.model.tokenizer import Markup
-
-VARIANTS = ["pointllm", "full", "stage1", "grouping_only", "markers_only", "vocab_only", "vocab_only_stage1"]
-VARIANTS += ["no_msr", "stats_only", "adjacency_only", "vocab_refine", "both_refine", "k8"]
 
 
 @pytest.fixture(scope="module", params=VARIANTS)

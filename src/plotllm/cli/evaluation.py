@@ -70,7 +70,9 @@ def evaluate(
     )
     find_question_sets(data)  # a wrong folder should not have to wait for a 7B model
     ranks = Ranks.join(device)
-    loaded = plotllm.load(model, ranks.device, dtype, quantize, engine=engine, group_patches=group_patches)
+    # One process leaves an unnamed device to `load`, which knows what the model fits on.
+    wanted = ranks.device if ranks.size > 1 else device
+    loaded = plotllm.load(model, wanted, dtype, quantize, engine=engine, group_patches=group_patches)
     if entry := run.evaluate(loaded, data, out, options, scoring, ranks):
         print_tables([entry, Entry.from_paper()])
         note(f"result files and report.html are in {entry.folder}")

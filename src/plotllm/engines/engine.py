@@ -19,6 +19,15 @@ FIRST_BRANCH = 1
 Token = tuple[int, int, int, int]  # its id, then its position, branch and parent as in `Layout`
 
 
+def branches_of(prompts: Sequence[Sequence[int]], start: int) -> list[Token]:
+    """Lay out prompts that each follow the prefix alone, from position `start`."""
+    return [
+        (token, position, branch, branch)
+        for branch, prompt in enumerate(prompts, FIRST_BRANCH)
+        for position, token in enumerate(prompt, start)
+    ]
+
+
 class Prefix(Protocol):
     """An object's key/value cache. It never changes, so any number of threads may read behind it."""
 

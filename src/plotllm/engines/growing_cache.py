@@ -11,7 +11,7 @@ from transformers import Cache, DynamicLayer
 
 from plotllm.engines.engine import Reader
 from plotllm.model.backbone import hidden_states
-from plotllm.model.encoding import Encoding, PointBatch
+from plotllm.model.encoding import Encoding
 from plotllm.model.network import Network
 from plotllm.model.sharing import Layout
 
@@ -64,14 +64,11 @@ class TorchPrefix:
     @classmethod
     @torch.no_grad()
     def compute(cls, network: Network, encoding: Encoding) -> "TorchPrefix":
-        points = PointBatch.of([encoding], network.device)
-        ids = torch.tensor([network.text.prefix(len(encoding.centers))], device=network.device)
-        layout = Layout.of(ids.shape[1], [[]], network.device)
+        embeddings, pointer_keys = network.embed_prefix(encoding)
+        layout = Layout.of(embeddings.shape[1], [[]], network.device)
         cache: Any = Cache(layer_class_to_replicate=GrowingLayer)
-        hidden_states(network.llm, network.embed(ids, points), layout, cache)
-        return cls(
-            layout, [(layer.keys, layer.values) for layer in cache.layers], network.pointer_keys(points)
-        )
+        hidden_states(network.llm, embeddings, layout, cache)
+        return cls(layout, [(layer.keys, layer.values) for layer in cache.layers], pointer_keys)
 
     def __len__(self) -> int:
         return self.layout.positions.shape[1]

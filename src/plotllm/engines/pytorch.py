@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from plotllm.engines import static_cache
-from plotllm.engines.engine import FIRST_BRANCH, Engine, Reader
+from plotllm.engines.engine import Engine, Reader, branches_of
 from plotllm.engines.growing_cache import GrowingReader, TorchPrefix
 from plotllm.errors import SettingError
 from plotllm.model.backbone import hidden_states
@@ -49,9 +49,7 @@ class TorchEngine(Engine[TorchPrefix]):
     @torch.no_grad()
     def hidden_states(self, prefix: TorchPrefix, prompts: Sequence[Sequence[int]]) -> Tensor:
         network = self.network
-        positions = [len(prefix) + place for prompt in prompts for place in range(len(prompt))]
-        branches = [branch for branch, prompt in enumerate(prompts, FIRST_BRANCH) for _ in prompt]
-        layout = prefix.layout.extended(positions, branches, branches)
-        ids = torch.tensor([[token for prompt in prompts for token in prompt]], device=network.device)
-        embeddings = network.embed_text(ids, prefix.pointer_keys)
+        ids, *places = zip(*branches_of(prompts, len(prefix)), strict=True)
+        embeddings = network.embed_text(torch.tensor([ids], device=network.device), prefix.pointer_keys)
+        layout = prefix.layout.extended(*places)
         return hidden_states(network.llm, embeddings, layout, prefix.fork())[0]

@@ -63,7 +63,7 @@ def evaluate(
     ranks.wait()
     if ranks.leads:
         write_json(out / SETTINGS, settings)
-        note(f"{model.name} ({model.device}, {model.dtype}) -> {out}")
+        note(f"{model.name} ({model.engine.summary}) -> {out}")
 
     labels = tuple(np.random.default_rng(options.seed).permutation(model.config.k).tolist())
     runs = {task: _runs(task, options) for task in tasks}
@@ -100,7 +100,7 @@ def _settings(model: Model, sets: list[QuestionSet], options: Options) -> dict[s
         "format_version": 1,
         "weights": model.fingerprint(),
         "dtype": model.dtype,
-        "device": model.network.device.type,
+        "device": model.device.partition(":")[0],
         "questions": {each.file.stem + ":" + each.benchmark.name: each.fingerprint for each in sets},
         **options.model_dump(mode="json", include={"seed", "runs", "limit", "max_new_tokens", "features"}),
     }

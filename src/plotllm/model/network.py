@@ -13,7 +13,7 @@ from plotllm.model.assembly import PointBlock
 from plotllm.model.backbone import check_backbone, hidden_states, vocabulary_logits
 from plotllm.model.config import ModelConfig
 from plotllm.model.encoder import PointEncoder
-from plotllm.model.encoding import Featuriser, PointBatch
+from plotllm.model.encoding import Encoding, Featuriser, PointBatch
 from plotllm.model.masks import MaskHead
 from plotllm.model.pointer import Pointer
 from plotllm.model.sharing import Packed
@@ -79,12 +79,21 @@ class Network(nn.Module):
             (ids == self.text.patch_id)[..., None], self.point_block(points).to(text.dtype)
         )
 
+    def embed_prefix(self, encoding: Encoding) -> tuple[Tensor, Tensor | None]:
+        """Return what all dialogues about an object start with (1, T, H), and its pointer keys."""
+        points = PointBatch.of([encoding], self.device)
+        ids = torch.tensor([self.text.prefix(len(encoding.centers))], device=self.device)
+        return self.embed(ids, points), self.pointer_keys(points)
+
     def pointer_keys(self, points: PointBatch) -> Tensor | None:
         return None if self.pointer is None else self.pointer.keys(points)
 
     def logits(self, hidden: Tensor, keys: Tensor | None) -> Tensor:
         """Return float32 (n, V) for hidden states (n, H) and their objects' pointer keys."""
-        logits = vocabulary_logits(self.llm, hidden)
+        return self.pointed(vocabulary_logits(self.llm, hidden), hidden, keys)
+
+    def pointed(self, logits: Tensor, hidden: Tensor, keys: Tensor | None) -> Tensor:
+        """Add the pointer's scores, if there is one, to the language model's logits."""
         if self.pointer is None:
             return logits
         return logits.index_add(1, self.part_ids, self.pointer(hidden, keys).float())

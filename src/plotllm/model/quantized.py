@@ -6,8 +6,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from plotllm.devices import has_fast_bfloat16
-from plotllm.errors import SettingError
+from plotllm.devices import has_fast_bfloat16, has_fast_quantized_products
 
 GROUP = 64  # weights of a row that share a four-bit scale and offset
 ALIGNMENT = 16, GROUP  # the kernels take only multiples of these outputs and inputs
@@ -69,7 +68,7 @@ class Int8Linear(QuantizedLinear):
         return self.codes.shape[1]
 
     def _product(self, rows: Tensor) -> Tensor:
-        if rows.is_cpu and len(rows) <= FEW_TOKENS:
+        if rows.is_cpu and len(rows) <= FEW_TOKENS and has_fast_quantized_products():
             return torch._weight_int8pack_mm(rows.bfloat16(), self.codes, self.scales.bfloat16())
         if torch.compiler.is_compiling() and len(rows) == 1:
             return (rows.float() * self.codes).sum(dim=1)[None] * self.scales  # one kernel, with no copy
@@ -99,25 +98,44 @@ class Int4Linear(QuantizedLinear):
         return kernel(rows.bfloat16(), self.codes, GROUP, self.scales)
 
 
+class PlainInt4Linear(QuantizedLinear):
+    """The same rounding without the kernel, for CPUs where that is far slower than expanding the weights."""
+
+    mode, bytes_per_weight = Int4Linear.mode, Int4Linear.bytes_per_weight
+
+    @staticmethod
+    def _pack(weight: Tensor) -> tuple[Tensor, Tensor]:
+        groups = weight.float().unflatten(1, (-1, GROUP))
+        least, most = groups.aminmax(dim=2, keepdim=True)
+        offset, step = least.bfloat16(), ((most - least) / 15).clamp(min=1e-12).bfloat16()
+        codes = ((groups - offset) / step).round().clamp(0, 15).to(torch.uint8).flatten(1)
+        low, high = codes.chunk(2, dim=1)
+        return low | high << 4, torch.stack([step, offset], dim=1)
+
+    def _padded_inputs(self) -> int:
+        return 2 * self.codes.shape[1]
+
+    def _product(self, rows: Tensor) -> Tensor:
+        rows, outputs = rows.float(), []
+        for codes, scales in zip(self.codes.split(CACHED_ROWS), self.scales.split(CACHED_ROWS), strict=True):
+            step, offset = scales.float().unbind(1)
+            weight = torch.cat([codes & 15, codes >> 4], dim=1).float().unflatten(1, (-1, GROUP))
+            outputs.append(F.linear(rows, weight.mul_(step).add_(offset).flatten(1)))
+        return torch.cat(outputs, dim=1)
+
+
 Kind = type[QuantizedLinear]
-KINDS: dict[str, Kind] = {kind.mode: kind for kind in (Int8Linear, Int4Linear)}
+MODES = [Int8Linear.mode, Int4Linear.mode]
 
 
-def kinds_for(device: torch.device) -> list[Kind]:
-    four_bits = device.type == "cpu" or (device.type == "cuda" and has_fast_bfloat16(device))
-    return [Int8Linear, Int4Linear] if four_bits else [Int8Linear]
-
-
-def pick_kind(mode: str | None, device: torch.device) -> Kind | None:
-    if mode is None:
-        return None
-    if (kind := KINDS.get(str(mode).lower())) is None:
-        raise SettingError(f"quantize must be {' or '.join(KINDS)}, not {mode!r}")
-    if kind not in kinds_for(device):
-        raise SettingError(
-            f"{kind.mode} needs a CPU, or an NVIDIA card from Ampere on; use device cpu, or quantize int8"
-        )
-    return kind
+def kinds_for(device: torch.device) -> dict[str, Kind]:
+    """Return the layers that work on a device, by mode."""
+    kinds: list[Kind] = [Int8Linear]
+    if device.type == "cpu":
+        kinds.append(Int4Linear if has_fast_quantized_products() else PlainInt4Linear)
+    elif device.type == "cuda" and has_fast_bfloat16(device):
+        kinds.append(Int4Linear)
+    return {kind.mode: kind for kind in kinds}
 
 
 def quantizable(llm: PreTrainedModel) -> dict[str, nn.Module]:

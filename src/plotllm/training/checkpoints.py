@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 from torch.optim import Optimizer
 
 from plotllm.atomic import atomic_path
-from plotllm.errors import TrainingError
+from plotllm.errors import ModelError, TrainingError
+from plotllm.model.checkpoints.tensor_files import open_tensor_file
 from plotllm.ranks import Ranks
 from plotllm.records import read_json, write_json
 
@@ -59,20 +59,20 @@ class Checkpoints:
                 f"{self.folder} was written by {index['ranks']} processes; resume with as many"
             )
         try:
-            stored = load_file(self._file(index["step"]))
+            stored = open_tensor_file(self._file(index["step"]))
             for name, value in self._changing().items():
-                _local(value.detach()).copy_(stored.pop(f"value/{name}"))
-        except (OSError, SafetensorError, KeyError, RuntimeError) as error:
+                _local(value.detach()).copy_(stored.pop(f"value/{name}").read())
+        except (ModelError, KeyError, RuntimeError) as error:
             raise TrainingError(f"cannot resume from {self._file(index['step'])}: {error}") from error
         owners = {p: each for each in self.optimisers for group in each.param_groups for p in group["params"]}
-        for entry, value in stored.items():
+        for entry, kept in stored.items():
             key, name = entry.split("/")
             parameter = self.module.get_parameter(name)
             if key == "step":
-                state = value.to(parameter.device, copy=True)
+                state = kept.read().to(parameter.device)
             else:
                 state = parameter.detach().clone()
-                _local(state).copy_(value)
+                _local(state).copy_(kept.read())
             owners[parameter].state[parameter][key] = state
         return index["step"]
 

@@ -13,7 +13,7 @@ from plotllm.errors import ModelError, SettingError
 from plotllm.model.backbone import language_config, new_language_model
 from plotllm.model.checkpoints import released
 from plotllm.model.checkpoints.encoders import is_whole_model, load_featuriser, load_segmenter
-from plotllm.model.checkpoints.loading import load_network
+from plotllm.model.checkpoints.loading import Checkpoint
 from plotllm.model.checkpoints.source import Source
 from plotllm.model.checkpoints.weights import fill, read_weights
 from plotllm.model.config import MaskConfig, ModelConfig, Prompts
@@ -35,7 +35,7 @@ def starting_network(
 ) -> Network:
     """Build it on the CPU. New weights depend on the recipe's seed alone, so every rank gets the same."""
     torch.manual_seed(recipe.seed)
-    earlier = load_network(source, CPU, dtype) if is_whole_model(source) else None
+    earlier = Checkpoint(source).load(CPU, dtype) if is_whole_model(source) else None
     encoder = earlier.encoder if earlier else load_featuriser(source, CPU).encoder
     base = earlier.config if earlier else ModelConfig(encoder=encoder.config)
     segmenter = earlier.masks.segmenter if earlier and earlier.masks else load_segmenter(source)

@@ -1,10 +1,12 @@
 """Storing matrices in eight bits, to keep a model file small. They are expanded again on loading."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
 import torch
 from torch import Tensor
+
+from plotllm.model.checkpoints.tensor_files import Stored
 
 SCALE = ":scale"
 SMALLEST = 16384  # elements; smaller tensors save little and tend to matter more
@@ -20,7 +22,12 @@ def compacted(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return stored
 
 
-def expanded(stored: dict[str, Any]) -> dict[str, Any]:
-    for name in [name for name in stored if name + SCALE in stored]:
-        stored[name] = stored[name] * stored.pop(name + SCALE)
-    return stored
+def expanded(stored: Mapping[str, Stored]) -> dict[str, Stored]:
+    def product(values: Stored, scale: Stored) -> Stored:
+        return replace(values, dtype=scale.dtype, fetch=lambda: values.fetch() * scale.fetch())
+
+    return {
+        name: product(each, stored[name + SCALE]) if name + SCALE in stored else each
+        for name, each in stored.items()
+        if not name.endswith(SCALE)
+    }

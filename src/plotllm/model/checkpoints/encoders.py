@@ -10,8 +10,8 @@ from plotllm.atomic import atomic_path
 from plotllm.errors import ModelError
 from plotllm.model.checkpoints import native
 from plotllm.model.checkpoints.loading import describe
-from plotllm.model.checkpoints.mapped import read_tensor_file
 from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints.tensor_files import open_tensor_file
 from plotllm.model.checkpoints.weights import fill, read_weights, write_weights
 from plotllm.model.config import EncoderConfig, MaskConfig, ModelConfig
 from plotllm.model.encoder import PointEncoder
@@ -67,18 +67,12 @@ def load_featuriser(
         config, _, _, stored_name = describe(source, group_patches=False)
         stored, rename = read_weights(source.weights_folder()), lambda name: stored_name(f"encoder.{name}")
     elif (path := source.fetch(POINT_BERT) / POINT_BERT).exists():
-        config, stored, rename = ModelConfig(), read_tensor_file(path).get("state_dict", {}), _in_point_bert
+        config, stored, rename = ModelConfig(), open_tensor_file(path, "state_dict"), _in_point_bert
     else:
         raise ModelError(f"{source.name} has no point encoder: expected a model, or {POINT_BERT}")
     with torch.device("meta"):
         encoder = PointEncoder(config.encoder)
-    fill(
-        encoder,
-        stored,
-        source.name,
-        lambda _, value: value.float() if value.is_floating_point() else value,
-        rename,
-    )
+    fill(encoder, stored, source.name, lambda _, value: value.float(), rename)
     chosen = {"k": config.k if k is None else k, "partition": recipe or config.partition}
     config = ModelConfig.parse({**config.model_dump(), **chosen}, "options")
     return Featuriser(encoder.to(device).requires_grad_(False).eval(), config.k, config.partition)

@@ -1,8 +1,9 @@
 """From a model's files to a network on a device."""
 
-from collections.abc import Callable, MutableMapping
-from functools import partial
-from typing import Any
+import re
+from collections.abc import Callable, Container
+from dataclasses import replace
+from functools import cached_property, partial
 
 import torch
 from accelerate import init_empty_weights
@@ -12,53 +13,63 @@ from transformers import PretrainedConfig
 from plotllm.errors import ModelError
 from plotllm.model.backbone import language_config, new_language_model
 from plotllm.model.checkpoints import native, released
-from plotllm.model.checkpoints.memory import is_large, pick_dtype
-from plotllm.model.checkpoints.quantizing import Quantizer
+from plotllm.model.checkpoints.quantizing import quantize_layers, quantized_layers
 from plotllm.model.checkpoints.source import Source
-from plotllm.model.checkpoints.weights import copied, fill, read_weights
+from plotllm.model.checkpoints.tensor_files import Stored
+from plotllm.model.checkpoints.weights import fill, matched, read_weights
 from plotllm.model.config import ModelConfig
 from plotllm.model.network import Network
-from plotllm.model.quantized import pick_kind
+from plotllm.model.quantized import Kind
 from plotllm.model.tokenizer import Tokenizer, Vocabulary
-from plotllm.progress import note
 from plotllm.records import read_json
 
+LAYER_NUMBER = re.compile(r"\.\d+\.")
 
-def load_network(
-    source: Source,
-    device: torch.device,
-    dtype: str | torch.dtype | None = None,
-    group_patches: bool = False,
-    quantize: str | None = None,
-) -> Network:
-    kind = pick_kind(quantize, device)
-    config, llm_config, tokenizer, stored_name = describe(source, group_patches)
-    with init_empty_weights(include_buffers=False):
-        llm = new_language_model(llm_config)
-        network = Network(config, llm, tokenizer)
-    llm.tie_weights()  # empty initialisation unties them
-    language_dtype = pick_dtype(network, device, dtype, source.name, kind)
-    stored = read_weights(source.weights_folder())
-    _cut_spare_markers(stored, config)
-    quantizer = Quantizer(network, kind, device, source, stored) if kind else None
-    if is_large(network):
-        if quantizer and quantizer.is_new:
-            note(f"quantising {source.name}; later loads reuse the result")
-        elif not quantizer and dtype is None and device.type == "cpu":
-            note("on a CPU, --quantize int4 or int8 decodes faster in less memory, but less exactly")
 
-    def place(name: str, value: Tensor) -> Tensor:
-        if quantizer and name in quantizer.layers:
-            return quantizer.take(name, value)
-        wanted = language_dtype if name.startswith("llm.") else torch.float32
-        return copied(value, device, wanted if value.is_floating_point() else None)
+class Checkpoint:
+    """A model whose `network` has its shapes, but no weights until it is loaded, once."""
 
-    fill(network, stored, source.name, place, stored_name)
-    if extra := [name for name in stored if ".layers." in name and not name.endswith("inv_freq")]:
-        raise ModelError(f"the weights of {source.name} do not fit its config: {extra[0]} has no place in it")
-    if quantizer:
-        quantizer.finish()
-    return network.to(device).requires_grad_(False)
+    def __init__(self, source: Source, group_patches: bool = False) -> None:
+        self.source = source
+        config, llm_config, tokenizer, self._stored_name = describe(source, group_patches)
+        with init_empty_weights(include_buffers=False):
+            self.network = Network(config, new_language_model(llm_config), tokenizer)
+        self.network.llm.tie_weights()  # empty initialisation unties them
+
+    @cached_property
+    def stored(self) -> dict[str, Stored]:
+        """The tensors by the network's names. From the hub, this is where they are downloaded."""
+        stored = read_weights(self.source.weights_folder())
+        _cut_spare_markers(stored, self.network.config.k)
+        found = matched(self.network, stored, self.source.name, self._stored_name)
+        self._refuse_a_larger_model(stored)
+        return found
+
+    def load(self, device: torch.device, dtype: torch.dtype, kind: Kind | None = None) -> Network:
+        self.fill(device, dtype, but_not=quantized_layers(self.network) if kind else ())
+        if kind:
+            quantize_layers(self.network, kind, device, self.source, self.stored)
+        return self.network.to(device)
+
+    def fill(self, device: torch.device, dtype: torch.dtype, but_not: Container[str] = ()) -> None:
+        """Read the weights. Only the language model takes `dtype`."""
+
+        def place(name: str, value: Tensor) -> Tensor:
+            return value.to(device, dtype if name.startswith("llm.") else torch.float32)
+
+        fill(self.network, self.stored, self.source.name, place, but_not=but_not)
+        self.network.requires_grad_(False)
+
+    def _refuse_a_larger_model(self, stored: dict[str, Stored]) -> None:
+        """Spare tensors are ignored, but further layers or biases mean that the config is another model's."""
+        used = {self._stored_name(f"llm.{name}") for name in self.network.llm.state_dict()}
+        in_any_layer = {LAYER_NUMBER.sub(".N.", name) for name in used}
+        for name in sorted(stored.keys() - used):
+            as_weight = re.sub(r"\.bias$", ".weight", name)
+            if LAYER_NUMBER.sub(".N.", as_weight) in in_any_layer:
+                raise ModelError(
+                    f"the weights of {self.source.name} do not fit its config: {name} has no place in it"
+                )
 
 
 def describe(
@@ -82,8 +93,9 @@ def describe(
     return config, released.read_llama_config(values), released.read_tokenizer(folder), names
 
 
-def _cut_spare_markers(stored: MutableMapping[str, Any], config: ModelConfig) -> None:
+def _cut_spare_markers(stored: dict[str, Stored], k: int) -> None:
     """The release saves 16 markers even where K is smaller."""
     markers = stored.get("model.part_markers")
-    if isinstance(markers, Tensor) and markers.shape[:1] == (16,):
-        stored["model.part_markers"] = markers[: config.k].clone()  # a view would keep its file mapped
+    if markers is not None and markers.shape[:1] == (16,) and k < 16:
+        shape = (k, *markers.shape[1:])
+        stored["model.part_markers"] = replace(markers, shape=shape, fetch=lambda: markers.fetch()[:k])

@@ -1,95 +1,69 @@
-"""Quantising a language model while it loads, and keeping the result for the next time."""
+"""Quantising a language model for torch's kernels, and keeping the result for the next time."""
 
-import os
-import shutil
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
-from plotllm.atomic import atomic_path
 from plotllm.errors import ModelError, OutputError
-from plotllm.model.checkpoints.mapped import MappedTensors
+from plotllm.model.checkpoints.kept import kept_path, note_not_kept, replacing
+from plotllm.model.checkpoints.memory import is_large
 from plotllm.model.checkpoints.source import Source
-from plotllm.model.checkpoints.weights import copied
+from plotllm.model.checkpoints.tensor_files import Stored, open_tensor_file
+from plotllm.model.checkpoints.weights import read_finite
 from plotllm.model.network import Network
 from plotllm.model.quantized import GROUP, Kind, matrix_of, quantizable
 from plotllm.progress import bytes_progress, note
-from plotllm.records import digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PARTS = ":codes", ":scales"
 
 
-class Quantizer:
-    """Takes the linear layers' weights one at a time, so the whole model is never held unquantised."""
+def quantized_layers(network: Network) -> dict[str, nn.Module]:
+    """Return the layers that quantising replaces, by their weights' names."""
+    return {f"llm.{name}.weight": layer for name, layer in quantizable(network.llm).items()}
 
-    def __init__(
-        self, network: Network, kind: Kind, device: torch.device, source: Source, stored: MappedTensors
-    ) -> None:
-        self._network, self._kind, self._device = network, kind, device
-        self.layers = {f"llm.{name}.weight": layer for name, layer in quantizable(network.llm).items()}
-        # The packing depends on the kernels, down to the CPU's vector width.
-        kernels = torch.backends.cpu.get_cpu_capability() if device.type == "cpu" else device.type
-        model = source.name if source.on_hub else str(source.folder.resolve())
-        self._stem = f"{kind.mode}-{digest([model, kernels])}"
-        files = {str(file.resolve()): stamp for file, stamp in stored.stamps.items()}
-        makers = FORMAT_VERSION, GROUP, str(torch.__version__), version("torchao")
-        self._file = _folder() / f"{self._stem}-{digest([files, makers, list(self.layers)])}.safetensors"
-        self._packed = self._read()
-        self.is_new = not self._packed
 
-    def take(self, name: str, weight: Tensor) -> Tensor:
-        """Return a placeholder. After the first time, `weight` is not even read."""
-        if self.is_new:
-            if not (matrix := matrix_of(self.layers[name], weight.to(self._device))).isfinite().all():
-                # Rounding would turn them into ordinary numbers.
-                raise ModelError(f"the model's weights are damaged: {name} has values that are not finite")
-            self._packed.update(zip((name + part for part in PARTS), self._kind.pack(matrix), strict=True))
-        return torch.empty_like(weight, device="meta")
-
-    def finish(self) -> None:
-        """Put the quantised layers in place."""
-        for name, layer in self.layers.items():
-            quantized = self._kind(layer, *(self._packed[name + part] for part in PARTS))
-            self._network.set_submodule(name.removesuffix(".weight"), quantized)
-        if self.is_new:
-            try:
-                self._write()
-            except (OutputError, OSError, SafetensorError) as error:
-                note(f"the quantised weights are not kept ({error}); PLOTLLM_CACHE can name another folder")
-
-    def _read(self) -> dict[str, Tensor]:
-        """Return nothing if the file is absent or damaged."""
-        packed = {}
+def quantize_layers(
+    network: Network, kind: Kind, device: torch.device, source: Source, stored: Mapping[str, Stored]
+) -> None:
+    """Replace the linear layers one at a time, so that the whole model is never held unquantised."""
+    layers = quantized_layers(network)
+    # The packing depends on the kernels, down to the CPU's vector width.
+    kernels = torch.backends.cpu.get_cpu_capability() if device.type == "cpu" else device.type
+    makers = FORMAT_VERSION, kind.__name__, GROUP, str(torch.__version__), version("torchao"), list(layers)
+    file = kept_path(f"{kind.mode}.safetensors", source, stored, kernels, makers)
+    if not (packed := _read_kept(file, [name + part for name in layers for part in PARTS], device)):
+        if is_large(network):
+            note(f"quantising {source.name}; later loads reuse the result")
+        with bytes_progress("Quantising", sum(stored[name].nbytes for name in layers)) as advance:
+            for name, layer in layers.items():
+                codes_and_scales = kind.pack(matrix_of(layer, read_finite(name, stored[name]).to(device)))
+                packed.update(zip((name + part for part in PARTS), codes_and_scales, strict=True))
+                advance(stored[name].nbytes)
         try:
-            kept = MappedTensors([self._file])
-            with bytes_progress(
-                "Loading quantised weights", sum(each.nbytes for each in kept.values())
-            ) as advance:
-                for name in (name + part for name in self.layers for part in PARTS):
-                    packed[name] = copied(kept.pop(name), self._device)
-                    advance(packed[name].nbytes)
-        except (ModelError, KeyError):
-            return {}
-        return packed
-
-    def _write(self) -> None:
-        folder = self._file.parent
-        folder.mkdir(parents=True, exist_ok=True)
-        for outdated in folder.glob(f"{self._stem}-*.safetensors"):
-            outdated.unlink(missing_ok=True)
-        size = sum(each.nbytes for each in self._packed.values())
-        if size > shutil.disk_usage(folder).free:
-            raise OutputError(f"{folder} has no room for {size / 1e9:.1f} GB")
-        with atomic_path(self._file) as scratch:
-            save_file(self._packed, scratch)
+            with replacing(file, sum(each.nbytes for each in packed.values())) as scratch:
+                save_file(packed, scratch)
+        except (OutputError, SafetensorError) as error:
+            note_not_kept(error)
+    for name, layer in layers.items():
+        quantized = kind(layer, *(packed[name + part] for part in PARTS))
+        network.set_submodule(name.removesuffix(".weight"), quantized)
 
 
-def _folder() -> Path:
-    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    # Unlike pathlib's, this `expanduser` does not fail for a user without a home.
-    return Path(os.path.expanduser(os.environ.get("PLOTLLM_CACHE") or f"{caches}/plotllm"), "quantized")  # noqa: PTH111
+def _read_kept(file: Path, names: list[str], device: torch.device) -> dict[str, Tensor]:
+    """Return nothing if the file is absent or damaged."""
+    packed = {}
+    try:
+        kept = open_tensor_file(file)
+        with bytes_progress("Loading quantised weights", sum(kept[name].nbytes for name in names)) as advance:
+            for name in names:
+                packed[name] = kept[name].read().to(device)
+                advance(kept[name].nbytes)
+    except (ModelError, KeyError):
+        return {}
+    return packed

@@ -2,9 +2,11 @@
 
 import os
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import HfApi, snapshot_download
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError
 
 from plotllm.errors import ModelError
 
@@ -32,20 +34,45 @@ class Source:
             raise ModelError(f"no model folder at {model} (a hub id has the form owner/name)")
         return cls(str(model), _download(str(model), ["*.json", "tokenizer.model"]), on_hub=True)
 
-    def fetch(self, *patterns: str) -> Path:
+    def fetch(self, pattern: str) -> Path:
         """Return the folder, once it holds the files that match."""
-        return _download(self.name, list(patterns)) if self.on_hub else self.folder
+        return (
+            _download(self.name, [pattern]) if self.on_hub and _may_have(self.name, pattern) else self.folder
+        )
 
     def weights_folder(self) -> Path:
         folder = self.fetch("model*.safetensors")
         return folder if any(folder.glob("model*.safetensors")) else self.fetch("pytorch_model*.bin")
 
 
+def hub_fault(error: BaseException) -> str:
+    """Say what to do about an error of the hub's client, or one that it caused."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, HfHubHTTPError | HFValidationError):
+        cause = cause.__cause__
+    status = cause.response.status_code if isinstance(cause, HfHubHTTPError) else None
+    if isinstance(cause, GatedRepoError):
+        return "it is gated. Accept its terms on its page at huggingface.co, then run `hf auth login`"
+    # The hub answers 401 for a name that does not exist, so as not to reveal the private ones.
+    if status in (401, 404) or isinstance(cause, HFValidationError):
+        return "the hub has no such model. Check the spelling; if it is private, run `hf auth login`"
+    if status == 403:
+        return "the hub or a proxy refuses access (403). Check your token with `hf auth whoami`"
+    return str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
+
+
+def _may_have(repository: str, pattern: str) -> bool:
+    """Asking for files that a repository lacks would make the hub's client warn."""
+    try:
+        return any(fnmatch(name, pattern) for name in HfApi().list_repo_files(repository))
+    except Exception:  # downloading then uses the cache, or says what is wrong
+        return True
+
+
 def _download(repository: str, patterns: list[str]) -> Path:
     try:
         return Path(snapshot_download(repository, allow_patterns=patterns))
     except Exception as error:  # the hub client passes on its HTTP library's errors
-        reason = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
         raise ModelError(
-            f"{repository} is not a folder, and fetching it from the hub failed: {reason}"
+            f"{repository} is not a folder, and cannot be fetched: {hub_fault(error)}"
         ) from error

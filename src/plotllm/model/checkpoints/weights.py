@@ -1,18 +1,21 @@
 """Reading tensors into a module. Nothing is ever left at a random value, and no code is run."""
 
 import shutil
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from plotllm.errors import ModelError
-from plotllm.model.checkpoints.mapped import MappedTensors
+from plotllm.model.checkpoints.compact import expanded
+from plotllm.model.checkpoints.tensor_files import Stored, open_tensor_file
 from plotllm.progress import bytes_progress
 from plotllm.records import read_json
+
+# BatchNorm counts its batches for a kind of average that is not used here. Tools drop it, or make it float.
+UNUSED = "num_batches_tracked"
 
 
 def write_weights(state: Mapping[str, Tensor], manifest: Path) -> None:
@@ -22,17 +25,18 @@ def write_weights(state: Mapping[str, Tensor], manifest: Path) -> None:
     shutil.copymode(manifest, path)
 
 
-def read_weights(folder: Path) -> MappedTensors:
-    """Read a folder's safetensors or pickled weights, in one file or in shards."""
+def read_weights(folder: Path) -> dict[str, Stored]:
+    """List a folder's safetensors or pickled weights, in one file or in shards."""
     for name in ("model.safetensors", "pytorch_model.bin"):
         if (folder / name).exists():
-            return MappedTensors([folder / name])
+            return expanded(open_tensor_file(folder / name))
         if (index := folder / f"{name}.index.json").exists():
             try:
                 shards = sorted({Path(shard).name for shard in read_json(index)["weight_map"].values()})
             except (KeyError, TypeError, AttributeError) as error:
                 raise ModelError(f"{index} has no usable weight_map") from error
-            return MappedTensors([folder / shard for shard in shards])
+            files = (open_tensor_file(folder / shard) for shard in shards)
+            return expanded({key: each for file in files for key, each in file.items()})
     raise ModelError(
         f"{folder} has no weights: expected model.safetensors or pytorch_model.bin, or their shards"
     )
@@ -46,42 +50,59 @@ def distinct_state(module: nn.Module) -> dict[str, Tensor]:
     return dict(reversed(first.values()))
 
 
-def copied(stored: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """A mapped tensor would be read only at the first question, change with its file, and be misaligned."""
-    return stored.to(device, dtype, copy=True)
+def read_finite(name: str, stored: Stored) -> Tensor:
+    """For weights that are about to be rounded, which would turn a NaN into an ordinary number."""
+    if not (value := stored.read()).isfinite().all():
+        raise ModelError(f"the model's weights are damaged: {name} has values that are not finite")
+    return value
+
+
+def matched(
+    module: nn.Module, stored: Mapping[str, Stored], source: object, stored_name: Callable[[str], str] = str
+) -> dict[str, Stored]:
+    """Return the stored tensors that `module` needs, under its own names, if they all fit."""
+    found, faults = {}, []
+    for name, empty in distinct_state(module).items():
+        theirs = stored_name(name)
+        each = stored.get(theirs)
+        if name.endswith(UNUSED):
+            if each is not None and (each.shape, each.dtype) == (empty.shape, empty.dtype):
+                found[name] = each
+        elif each is None:
+            faults.append(f"{theirs} is missing")
+        elif (each.shape or (1,)) != (tuple(empty.shape) or (1,)):
+            faults.append(f"{theirs} has shape {each.shape}, expected {tuple(empty.shape)}")
+        elif empty.is_floating_point() and not each.dtype.is_floating_point:
+            faults.append(f"{theirs} has type {each.dtype}")
+        else:
+            found[name] = each
+    if faults:
+        more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
+        raise ModelError(f"the weights of {source} do not fit its config: {'; '.join(faults[:5])}{more}")
+    return found
 
 
 def fill(
     module: nn.Module,
-    stored: MutableMapping[str, Any],
+    stored: Mapping[str, Stored],
     source: object,
     place: Callable[[str, Tensor], Tensor],
     stored_name: Callable[[str], str] = str,
+    but_not: Container[str] = (),
 ) -> None:
-    """Give every tensor of `module` its value, moving it out of `stored` and through `place`."""
-    wanted = distinct_state(module)
-    _check({stored_name(name): tensor for name, tensor in wanted.items()}, stored, source)
+    """Give each tensor of `module` its stored value, passed through `place`. Those `but_not` stay empty."""
+    found = matched(module, stored, source, stored_name)
+    wanted = {name: empty for name, empty in distinct_state(module).items() if name not in but_not}
     values: dict[int, Tensor] = {}
-    sizes = {name: stored[stored_name(name)].nbytes for name in wanted}
-    with bytes_progress("Loading weights", sum(sizes.values())) as advance:
+    with bytes_progress("Loading weights", sum(found[n].nbytes for n in wanted if n in found)) as advance:
         for name, empty in wanted.items():
-            value = place(name, stored.pop(stored_name(name)).reshape(empty.shape))
+            if name in found:
+                value = found[name].read().reshape(empty.shape)
+                advance(found[name].nbytes)
+            else:
+                value = torch.zeros_like(empty, device="cpu")
+            value = place(name, value) if empty.is_floating_point() else value.to(empty.dtype)
             values[id(empty)] = nn.Parameter(value) if isinstance(empty, nn.Parameter) else value
-            advance(sizes[name])
     everywhere = module.state_dict(keep_vars=True)
-    module.load_state_dict({name: values[id(empty)] for name, empty in everywhere.items()}, assign=True)
-
-
-def _check(wanted: Mapping[str, Tensor], stored: Mapping[str, Any], source: object) -> None:
-    faults = []
-    for name, empty in wanted.items():
-        found = stored.get(name)
-        if not isinstance(found, Tensor):
-            faults.append(f"{name} is missing")
-        elif (tuple(found.shape) or (1,)) != (tuple(empty.shape) or (1,)):
-            faults.append(f"{name} has shape {tuple(found.shape)}, expected {tuple(empty.shape)}")
-        elif found.is_floating_point() != empty.is_floating_point():
-            faults.append(f"{name} has type {found.dtype}")
-    if faults:
-        more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
-        raise ModelError(f"the weights of {source} do not fit its config: {'; '.join(faults[:5])}{more}")
+    state = {name: values.get(id(empty), empty) for name, empty in everywhere.items()}
+    module.load_state_dict(state, assign=True)
