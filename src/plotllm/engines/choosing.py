@@ -34,6 +34,17 @@ class Wishes:
     quantize: str | None = None
     engine: str | None = None
 
+    @classmethod
+    def parse(
+        cls, device: str | torch.device | None, dtype: object, quantize: object, engine: object
+    ) -> "Wishes":
+        return cls(
+            None if device is None else pick_device(device),
+            _one_of("dtype", dtype, list(DTYPES)),
+            _one_of("quantize", quantize, MODES),
+            _one_of("engine", engine, [TORCH, LLAMACPP]),
+        )
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -57,12 +68,7 @@ def load_engine(
     engine: str | None = None,
     group_patches: bool = False,
 ) -> Engine:
-    wishes = Wishes(
-        None if device is None else pick_device(device),
-        _one_of("dtype", dtype, list(DTYPES)),
-        _one_of("quantize", quantize, MODES),
-        _one_of("engine", engine, [TORCH, LLAMACPP]),
-    )
+    wishes = Wishes.parse(device, dtype, quantize, engine)
     checkpoint = Checkpoint(source, group_patches)
     plan = choose(checkpoint.network, source.name, wishes)
     if plan.engine == LLAMACPP:

@@ -1,6 +1,6 @@
 """From questions about one encoded object to the tokens of their answers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -10,14 +10,18 @@ from plotllm.engines.decoding import Decoding, Request, generate
 from plotllm.engines.engine import Engine, Prefix, Reader
 from plotllm.errors import PromptError
 from plotllm.model.encoding import Encoding
-from plotllm.model.text import PART, cited_slots
+from plotllm.model.text import PART, check_question, check_slots, check_unicode, cited_slots
 from plotllm.model.tokenizer import part_token
 
 MAX_CHARACTERS_PER_TOKEN = 32  # lets a huge text be refused without tokenising it
 
 
 class Respondent:
-    def __init__(self, engine: Engine, encoding: Encoding) -> None:
+    def __init__(
+        self, engine: Engine, encoding: Encoding, between_tokens: Callable[[], None] | None = None
+    ) -> None:
+        """`between_tokens` may raise, to stop an answer that nobody waits for."""
+        self._between_tokens = between_tokens
         self.engine, self.network, self.encoding = engine, engine.network, encoding
         self._room = self.network.context - len(self.network.text.prefix(len(encoding.centers))) - 1
         self._prefix: Prefix | None = None
@@ -32,16 +36,9 @@ class Respondent:
     def cache_bytes(self) -> int:
         return 0 if self._prefix is None else self._prefix.nbytes
 
-    def check_slots(self, slots: Sequence[int]) -> None:
-        k = self.network.config.k
-        if wrong := [slot for slot in slots if not 0 <= slot < k]:
-            raise PromptError(f"there is no {part_token(wrong[0])}: this model's slots are 0 to {k - 1}")
-
     def request(self, turns: Sequence[str], decoding: Decoding) -> Request:
         """Check and encode a dialogue that ends in a question."""
-        question = turns[-1]
-        if not isinstance(question, str) or not question.strip():
-            raise PromptError(f"a question must be some text, not {question!r}")
+        check_question(question := turns[-1])
         too_long = (
             f"the {'conversation' if len(turns) > 1 else 'question'} is too long: this model's context of "
             f"{self.network.context} tokens leaves {max(self._room, 0)} after the object"
@@ -49,11 +46,8 @@ class Respondent:
         if sum(map(len, turns)) > self._room * MAX_CHARACTERS_PER_TOKEN:
             raise PromptError(too_long)
         if self.network.config.part_tokens:
-            self.check_slots(cited_slots(question))
-        try:
-            prompt = self.network.text.dialogue([self._respell_parts(turn) for turn in turns]).ids
-        except UnicodeEncodeError as error:
-            raise PromptError("the question is not valid Unicode text") from error
+            check_slots(cited_slots(question), self.network.config.k)
+        prompt = self.network.text.dialogue([self._respell_parts(turn) for turn in turns]).ids
         if len(prompt) > self._room:
             raise PromptError(f"{too_long}, and it has {len(prompt)}")
         return Request(tuple(prompt), decoding)
@@ -61,7 +55,10 @@ class Respondent:
     def tokens(self, requests: Sequence[Request]) -> Iterator[tuple[int, int]]:
         """Yield (request number, token) as they are chosen."""
         prefix = self.prefix
-        return generate(lambda: self.engine.reader(prefix), requests)
+        for token in generate(lambda: self.engine.reader(prefix), requests):
+            if self._between_tokens is not None:
+                self._between_tokens()
+            yield token
 
     def answers(self, requests: Sequence[Request]) -> list[list[int]]:
         answers: list[list[int]] = [[] for _ in requests]
@@ -79,7 +76,7 @@ class Respondent:
 
     def _respell_parts(self, text: str) -> str:
         """`<PART_03>` means `<part_3>`, and would otherwise be read as plain text."""
-        text.encode()  # the tokenizers reject a lone surrogate with errors that name nothing
+        check_unicode(text)
         return (
             PART.sub(lambda found: part_token(int(found[1])), text)
             if self.network.config.part_tokens

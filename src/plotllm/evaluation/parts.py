@@ -16,7 +16,7 @@ from plotllm.data.generated.dialogues import Facts, Writer
 from plotllm.data.generated.wordings import read_tables
 from plotllm.data.labelled import LabelledShape, vocabulary_of
 from plotllm.evaluation.meshes import LEAST_POINTS
-from plotllm.evaluation.statistics import bootstrap
+from plotllm.evaluation.statistics import summary
 from plotllm.geometry.cloud import Cloud
 from plotllm.inference.model import Model
 from plotllm.inference.object import Object
@@ -58,10 +58,10 @@ def evaluate_parts(
         Writer(shapes, model.config.prompts),
     )
     names = vocabulary_of(shapes)["names"]
-    rows: dict[str, list[tuple[LabelledShape, float]]] = defaultdict(list)
+    rows: dict[str, list[tuple[str, str, float]]] = defaultdict(list)
     with progress("Objects", len(shapes)) as advance:
         for number, shape in enumerate(shapes):
-            rng, opened = np.random.default_rng(number), model.open(shape.cloud)
+            rng, opened = np.random.default_rng(number), model.open(shape.cloud, "z")
             large = [name for i, name in enumerate(shape.names) if (shape.part == i).sum() >= LEAST_POINTS]
             facts = _facts(opened, shape)
             scores = [
@@ -73,19 +73,20 @@ def evaluate_parts(
             ]
             for name, change in CHANGES.items() if changes else ():
                 changed = change(shape, rng)
-                other = model.open(changed.cloud)
+                other = model.open(changed.cloud, "z")
                 scores += [
                     (f"{key}, {name}", value)
                     for key, value in _found(other, changed, _facts(other, changed), large)
                 ]
             for measure, value in scores:
-                rows[measure].append((shape, float(value)))
+                rows[measure].append((f"{shape.source}/{shape.id}", shape.source, float(value)))
             advance(1)
-    return {measure: _summary(rows[measure]) for measure in sorted(rows, key=str.lower)}
+    return {measure: summary(rows[measure]) for measure in sorted(rows, key=str.lower)}
 
 
 def _facts(opened: Object, shape: LabelledShape) -> Facts:
-    return Facts.of(shape, opened.labels, shape.part, opened.k)
+    kept = opened.labels >= 0
+    return Facts.of(shape, opened.labels[kept], shape.part[kept], opened.k)
 
 
 def _found(opened: Object, shape: LabelledShape, facts: Facts, large: Sequence[str]) -> Iterator[Score]:
@@ -147,19 +148,9 @@ def _painted(model: Model, shape: LabelledShape, large: Sequence[str], rng: Gene
     if large:
         colour, truth = rng.choice(list(paints)), shape.part == shape.names.index(rng.choice(large))
         rgb = np.where(truth[:, None], paints[colour], 0.6).astype(np.float32)
-        found = model.open(Cloud(shape.cloud.xyz, rgb)).find(f"the {colour} part")
+        found = model.open(Cloud(shape.cloud.xyz, rgb), "z").find(f"the {colour} part")
         yield "Mask mIoU of a painted part, asked by colour", _iou(found.mask, truth)
 
 
 def _iou(mask: np.ndarray, truth: np.ndarray) -> float:
     return (mask & truth).sum() / max((mask | truth).sum(), 1)
-
-
-def _summary(rows: Sequence[tuple[LabelledShape, float]]) -> dict[str, Any]:
-    values, sources = np.array([value for _, value in rows]), np.array([shape.source for shape, _ in rows])
-    return {
-        "mean": values.mean(),
-        "count": len(values),
-        "interval": bootstrap(values, [f"{shape.source}/{shape.id}" for shape, _ in rows]),
-        "sources": {str(source): values[sources == source].mean() for source in np.unique(sources)},
-    }

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -47,6 +48,17 @@ def welch(first: Estimate, second: Estimate) -> float | None:
         first.mean, first.deviation, first.runs, second.mean, second.deviation, second.runs, equal_var=False
     )
     return float(test.pvalue)
+
+
+def summary(rows: Sequence[tuple[str, str, float]]) -> dict[str, Any]:
+    """Return the mean of rows of (object, source, value), with its count, interval and mean by source."""
+    objects, sources, values = map(np.array, zip(*rows, strict=True))
+    return {
+        "mean": values.mean(),
+        "count": len(values),
+        "interval": bootstrap(values, objects.tolist()),
+        "sources": {str(source): values[sources == source].mean() for source in np.unique(sources)},
+    }
 
 
 def bootstrap(values: np.ndarray, objects: Sequence[str]) -> tuple[float, float] | None:

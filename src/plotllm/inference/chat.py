@@ -11,7 +11,9 @@ from plotllm.inference.speakers import Reply, Turn
 class Chat:
     """Made by `Object.chat`."""
 
-    def __init__(self, turn: Turn, read: Callable[[str, Reply], Answer], history: Sequence[tuple[str, str]]) -> None:
+    def __init__(
+        self, turn: Turn, read: Callable[[str, Reply], Answer], history: Sequence[tuple[str, str]]
+    ) -> None:
         self.history = list(history)  # (question, answer text)
         self.last: Answer | None = None
         self._turn, self._read = turn, read

@@ -6,11 +6,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from plotllm.engines.decoding import Decoding
-from plotllm.engines.respondent import check_question
 from plotllm.errors import PromptError
 from plotllm.geometry.colours import COLOURS
 from plotllm.inference.speakers import Reply, Speaker, Turn, colour_sentence, partial
-from plotllm.model.text import CITATION, NOT_UNDERSTOOD, PART, check_slots, cite, cited_slots, list_slots
+from plotllm.model.text import (
+    CITATION,
+    NOT_UNDERSTOOD,
+    PART,
+    check_question,
+    check_slots,
+    cite,
+    cited_slots,
+    list_slots,
+)
 from plotllm.parts.finder import Found
 from plotllm.parts.phrases import LONGEST_PHRASE, WHOLE, bare, is_noun, tidy
 from plotllm.parts.selecting import Selector
@@ -30,8 +38,12 @@ _WHAT = re.compile(
     r"|what(?:'s| is) (?:it|this|that|(?:the|this) (?:3d )?(?:object|model|shape|thing))"
     r"|what (?:kind|type|sort) of \w+ is (?:it|this)|what (?:object is (?:it|this)|do you see|am i looking at)"
 )
-_LIST = re.compile(r"(?:name|list|what|which|show|how many)\b.*\b(?:parts|components|pieces)\b(?: (?:\w+ ){0,4}\w+)?")
-_PURPOSE = re.compile(r"what(?:'s| is| are) (.+?) (?:used )?for|what (?:does|do) (.+) do|.*(?:purpose|function) of (.+)")
+_LIST = re.compile(
+    r"(?:name|list|what|which|show|how many)\b.*\b(?:parts|components|pieces)\b(?: (?:\w+ ){0,4}\w+)?"
+)
+_PURPOSE = re.compile(
+    r"what(?:'s| is| are) (.+?) (?:used )?for|what (?:does|do) (.+) do|.*(?:purpose|function) of (.+)"
+)
 _COLOUR = re.compile(r"what(?:'s| is the)? colou?rs? (?:is|are|of) (.+)")
 _COUNT = re.compile(r"how many (.+?)(?: (?:are|is|does|do|has|can)\b.*)?")
 _HAS = re.compile(r"(?:(?:does|do) \w+(?: \w+)? have|has it(?: got)?|is there|are there)(?: any)? (.+)")
@@ -103,7 +115,9 @@ class Describer(Speaker):
             last = next((each for each in reversed(earlier) if each), [])
             if len(last) != 1:
                 return None
-            text = last[0]["name"] or " ".join(PART.sub(r"<part_\1>", each[0]) for each in PART.finditer(last[0]["run"]))
+            text = last[0]["name"] or " ".join(
+                PART.sub(r"<part_\1>", each[0]) for each in PART.finditer(last[0]["run"])
+            )
         if WHOLE.fullmatch(text) or bare(text) == next(iter(self._finder.expected.kinds)):
             return None
         slots = cited_slots(text)
@@ -113,11 +127,13 @@ class Describer(Speaker):
         kinds = [kind for kind, chance in self._finder.expected.kinds.items() if chance >= RIVAL][:MOST_KINDS]
         kind, chance = next(iter(self._finder.expected.kinds.items()))
         colour = ""
-        if (colours := self._layout.surface.colours) is not None and np.bincount(colours).max() > len(colours) / 2:
+        if (colours := self._layout.surface.colours) is not None and np.bincount(colours).max() > len(
+            colours
+        ) / 2:
             colour = f"{COLOURS[np.bincount(colours).argmax()]} "
         opening = _with_article(colour + kind)
         if chance < SURE:
-            opening = f"{'perhaps' if self._finder.unsure else 'probably'} {opening}"
+            opening = f"{'perhaps' if self._finder.doubt else 'probably'} {opening}"
             opening += f", or else {_listed([*map(_with_article, kinds[1:])], 'or')}" if kinds[1:] else ""
         return f"{opening.capitalize()}. Its parts: {', '.join(self._finder.names)}."
 

@@ -1,28 +1,47 @@
 """Loading a model, and opening objects with it."""
 
+import copy
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 
 from plotllm.data import packs
-from plotllm.engines.choosing import load_engine
+from plotllm.data.shapes import CLOUD_ENDING
+from plotllm.devices import has_fast_bfloat16, pick_device
+from plotllm.engines.choosing import Wishes, load_engine
 from plotllm.engines.engine import Engine
 from plotllm.engines.pytorch import TorchEngine
 from plotllm.engines.respondent import Respondent
-from plotllm.errors import SettingError, ShapeError
+from plotllm.errors import ModelError, SettingError, ShapeError
 from plotllm.files import Shape, point_shape, read_shape
 from plotllm.files.listing import PACK_SUFFIX
-from plotllm.geometry.cloud import up_axis
-from plotllm.inference.object import Object
-from plotllm.inference.segmentation import Segmentation
+from plotllm.geometry.cloud import Up, parse_up, up_axis, z_up_rotation
+from plotllm.geometry.partition import partition
+from plotllm.geometry.patches import Patches
+from plotllm.inference.describer import Describer
+from plotllm.inference.object import Object, Placement
+from plotllm.inference.speakers import LanguageModel
 from plotllm.model.checkpoints.source import Source
 from plotllm.model.config import ModelConfig
 from plotllm.model.encoding import patches_for
 from plotllm.model.network import Network
+from plotllm.parts.clutter import find_clutter
+from plotllm.parts.eyes import Eyes, Impression
+from plotllm.parts.knowledge import GENERAL, MANIFEST, Knowledge, knowledge_folder
+from plotllm.parts.point_finder import PointFinder, Segmentation
+from plotllm.parts.selecting import Selector
+from plotllm.parts.view_finder import ViewFinder
+from plotllm.progress import note
+from plotllm.records import digest
+
+FINDERS = ("views", "points")
+LEVEL_ENOUGH = np.cos(np.radians(3))  # a floor this nearly square to an axis is taken to be so
 
 
 def load(
@@ -31,29 +50,61 @@ def load(
     dtype: str | torch.dtype | None = None,
     quantize: str | None = None,
     *,
+    finder: str | None = None,
     engine: str | None = None,
     group_patches: bool = False,
 ) -> "Model":
-    """Load the bundled model, a folder or a hub id.
+    """Load "general", which is the default, "bundled", a folder or a hub id.
 
     `device` defaults to the best one present, and `dtype` to the fastest that fits in its free
     memory. `quantize` is "int8" or "int4", for the language model's linear layers.
+    `finder` is "views", which gives any model the masks of "general", or "points" for its own mask head.
     `engine` is "torch" or "llamacpp"; by default, the faster for `quantize` of those installed.
     `group_patches` is for the paper's grouping-only ablation, whose config does not record it.
     """
-    source = Source.find(model)
-    return Model(load_engine(source, device, dtype, quantize, engine, group_patches), source.name)
+    if finder not in (None, *FINDERS):
+        raise SettingError(f"finder must be one of {', '.join(FINDERS)}, not {finder!r}")
+    is_general = model is None or knowledge_folder(model) == GENERAL
+    source = Source("general", GENERAL) if is_general else Source.find(model)
+    if (source.folder / MANIFEST).is_file():
+        wishes = Wishes.parse(device, dtype, quantize, engine)
+        if finder == "points":
+            raise SettingError(
+                f"{source.name} has only the views finder; the bundled model has a point segmenter"
+            )
+        if wishes.quantize or wishes.engine:
+            note(f"{source.name} has no language model, so quantize and engine change nothing")
+        eyes = _eyes(source.fetch("*.safetensors"), wishes.device or pick_device(), wishes.dtype)
+        return GeneralModel(eyes, source.name, by_default=model is None)
+    loaded = load_engine(source, device, dtype, quantize, engine, group_patches)
+    if finder == "points" and loaded.network.masks is None:
+        raise SettingError(
+            f"{source.name} has no mask head; use finder views, or train one with `train masks`"
+        )
+    return Model(loaded, source.name, _eyes(GENERAL, loaded.network.device) if finder == "views" else None)
 
 
 class Model:
-    def __init__(self, network: Network | Engine, name: str) -> None:
-        self.engine = network if isinstance(network, Engine) else TorchEngine(network)
-        self.network, self.name = self.engine.network, name
+    """A language model that reads the object's regions, as in the paper."""
+
+    def __init__(self, network: Network | Engine, name: str, eyes: Eyes | None = None) -> None:
+        self._engine = network if isinstance(network, Engine) else TorchEngine(network)
+        self.name, self.eyes = name, eyes
+
+    _between_tokens: Callable[[], None] | None = None
 
     def __repr__(self) -> str:
         return (
             f"Model({self.name!r}, device={self.device!r}, dtype={self.dtype!r}, quantize={self.quantize!r})"
         )
+
+    @property
+    def engine(self) -> Engine:
+        return self._engine
+
+    @property
+    def network(self) -> Network:
+        return self.engine.network
 
     @property
     def config(self) -> ModelConfig:
@@ -74,41 +125,165 @@ class Model:
 
     def fingerprint(self) -> str:
         """Names the settings and weights as loaded, so that stored answers are never taken for another's."""
-        return self.engine.fingerprint()
+        own = self.engine.fingerprint()
+        return own if self.eyes is None else digest([own, self.eyes.fingerprint()])
 
-    def open(self, source: Any, up: str | None = None, first_center: int | None = None) -> Object:
+    def download(self) -> None:
+        """Fetch now what the first `open` would."""
+        if self.eyes is not None:
+            self.eyes.towers  # noqa: B018
+
+    def serving(self, name: str, between_tokens: Callable[[], None]) -> Self:
+        """Return this model under another name, with a function that may raise to stop an answer."""
+        served = copy.copy(self)
+        served.name, served._between_tokens = name, between_tokens
+        return served
+
+    def open(self, source: Any, up: Up | None = None, first_center: int | None = None) -> Object:
         """Encode a path, an (N, 3 or 6) array or tensor, a trimesh object, a `Cloud` or a `.pack.npz`.
 
-        `up` overrides the axis that the format suggests. Slots do not depend on the order of the
-        points, unless `first_center` names the row where sampling starts, as in a released pack.
+        `up` is an axis or a vector, and overrides what the file says. Slots do not depend on the order of
+        the points, unless `first_center` names the row where sampling starts, as in a released pack.
         """
-        if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(PACK_SUFFIX):
-            if first_center is not None or up_axis(up or "z") != "z":
+        up = None if up is None else parse_up(up)
+        if _is_pack(source):
+            if first_center is not None or up not in (None, "z"):
                 raise SettingError(f"{source} is already encoded, so up and first_center cannot apply")
             return self._open_pack(Path(source).expanduser())
         shape = source if isinstance(source, Shape) else read_shape(source)
-        up = up_axis(shape.up if up is None else up)
         try:
-            patches = patches_for(self.config.encoder, shape.cloud, up, _cloud_row(shape, first_center))
-            encoding = self.network.featuriser.encode(patches)
+            return self._open_shape(self._place(shape, up, first_center))
         except ShapeError as error:
             raise ShapeError(f"{shape.name}: {error}") from None
-        segmentation = None
-        if (head := self.network.masks) is not None:
-            segmentation = Segmentation.of(head.segmenter, patches, encoding)
-            encoding = replace(encoding, unsure=segmentation.familiarity < head.segmenter.config.unsure_below)
-        return Object(self.name, Respondent(self.engine, encoding), shape, up, patches, segmentation)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model in plotllm's own format, to a new or empty folder."""
         self.engine.save(Path(folder).expanduser())
 
+    def _place(self, shape: Shape, up: Up | None, first_center: int | None) -> Placement:
+        origin = "given" if up is not None else "declared" if shape.up_declared else "assumed"
+        up, clutter = shape.up if up is None else up, None
+        estimating = self.eyes if origin == "assumed" and isinstance(self, GeneralModel) else None
+        # The authors' clouds must give the authors' results, so nothing in them is set aside.
+        if first_center is None and (isinstance(self, GeneralModel) or not shape.name.endswith(CLOUD_ENDING)):
+            clutter = find_clutter(shape, None if estimating else z_up_rotation(up)[2])
+        placed = Placement(shape, up_axis(up), origin, clutter)
+        if estimating is not None:
+            up = _estimated_up(estimating, placed)
+            placed = replace(placed, up=up_axis(up), up_origin="estimated")
+        kept = None if clutter is None else ~clutter.aside.cloud
+        patches = patches_for(self.config.encoder, shape.cloud, up, _cloud_row(shape, first_center), kept)
+        return replace(placed, patches=patches)
+
+    def _open_shape(self, placed: Placement) -> Object:
+        patches = placed.patches
+        assert patches is not None
+        encoding, segmentation = self.network.featuriser.encode(patches), None
+        if (head := self.network.masks) is not None:
+            segmentation = Segmentation.of(head.segmenter, patches, encoding)
+            encoding = replace(encoding, unsure=segmentation.familiarity < head.segmenter.config.unsure_below)
+        respondent, selector = Respondent(self.engine, encoding, self._between_tokens), None
+        if segmentation is not None:
+            selector = Selector(PointFinder(segmentation, respondent), placed.lifting())
+        leads = bool(self.config.masks and self.config.masks.chooses_slots)
+        speaker = LanguageModel(respondent, selector if leads else None)
+        if self.eyes is not None:
+            impression = self.eyes.look(placed.shape, patches, placed.aside)
+            selector, leads = (
+                self._viewing(self.eyes, impression, placed, patches, encoding.regions.labels)[0],
+                True,
+            )
+        return Object(self.name, self.config, placed, encoding.regions, speaker, selector, leads)
+
+    def _viewing(
+        self, eyes: Eyes, impression: Impression, placed: Placement, patches: Patches, labels: np.ndarray
+    ) -> tuple[Selector, ViewFinder]:
+        finder = ViewFinder(
+            eyes, impression, placed.shape, patches, labels[patches.own_patches()], self.config.k
+        )
+        return Selector(finder, placed.lifting(impression.borders)), finder
+
     def _open_pack(self, path: Path) -> Object:
         if fault := packs.mismatch(path, self.network.featuriser):
             raise ShapeError(f"{path} {fault}. Open the original cloud, or use the pack's own model")
         encoding = packs.read_pack(path, self.config.k, self.config.encoder.width)
-        shape = point_shape(encoding.centers, name=path.name, path=path)
-        return Object(self.name, Respondent(self.engine, encoding), shape, "z", None)
+        placed = Placement(point_shape(encoding.centers, name=path.name, path=path), "z", "declared")
+        speaker = LanguageModel(Respondent(self.engine, encoding, self._between_tokens), None)
+        return Object(self.name, self.config, placed, encoding.regions, speaker)
+
+
+class GeneralModel(Model):
+    """Image models on rendered views. It finds any part of any object, and has no language model."""
+
+    eyes: Eyes
+
+    def __init__(self, eyes: Eyes, name: str, by_default: bool = False) -> None:
+        self.eyes, self.name, self._by_default = eyes, name, by_default
+
+    @property
+    def engine(self) -> Engine:
+        raise ModelError(
+            f"{self.name} has no point encoder or language model; use bundled or a released model"
+        )
+
+    @cached_property
+    def config(self) -> ModelConfig:
+        return ModelConfig(partition="paper")
+
+    @property
+    def device(self) -> str:
+        return str(self.eyes.device)
+
+    @property
+    def dtype(self) -> str:
+        return str(self.eyes.dtype).removeprefix("torch.")
+
+    @property
+    def quantize(self) -> None:
+        return None
+
+    def fingerprint(self) -> str:
+        return self.eyes.fingerprint()
+
+    def open(self, source: Any, up: Up | None = None, first_center: int | None = None) -> Object:
+        if not _is_pack(source) and first_center is None:
+            return super().open(source, up)
+        if not self._by_default:
+            raise SettingError(
+                f"packs and first_center are for a point encoder, which {self.name} does not have"
+            )
+        return self._bundled.open(source, up, first_center)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        self.eyes.knowledge.save(Path(folder).expanduser())
+
+    @cached_property
+    def _bundled(self) -> Model:
+        return load("bundled", self.device)
+
+    def _open_shape(self, placed: Placement) -> Object:
+        patches, config = placed.patches, self.config
+        assert patches is not None
+        impression = self.eyes.look(placed.shape, patches, placed.aside)
+        features = impression.features[impression.cells.of_point[patches.center_rows]]
+        regions = partition(patches.centers, features, config.k, config.partition)
+        selector, finder = self._viewing(self.eyes, impression, placed, patches, regions.labels)
+        return Object(self.name, config, placed, regions, Describer(selector, finder), selector, True)
+
+
+def _estimated_up(eyes: Eyes, placed: Placement) -> Up:
+    if placed.clutter is None or (normal := placed.clutter.floor_normal) is None:
+        return eyes.up_axis(placed.shape, placed.aside)
+    return up_axis(normal) if np.abs(normal).max() > LEVEL_ENOUGH else parse_up(normal)
+
+
+def _eyes(folder: Path, device: torch.device, dtype: str | None = None) -> Eyes:
+    fastest = "bfloat16" if has_fast_bfloat16(device) else "float32"
+    return Eyes(Knowledge.load(folder), device, getattr(torch, dtype or fastest))
+
+
+def _is_pack(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(PACK_SUFFIX)
 
 
 def _cloud_row(shape: Shape, row: int | None) -> int | None:

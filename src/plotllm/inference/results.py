@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,19 +12,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plotllm.files import Part, draw, save_parts
-from plotllm.inference.lifting import Lifted
-from plotllm.model.text import PART, UNSURE, cited_slots
+from plotllm.model.text import CITATION, cited_slots
+from plotllm.parts.finder import INSIDE, Found, Lifted
+from plotllm.parts.phrases import bare, tidy
+from plotllm.parts.selecting import pieces_of
+from plotllm.parts.vocabulary import singular
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
     from plotllm.inference.object import Object
-
-# Part tokens that follow one another, with the "name:" before them if there is one.
-CITATION = re.compile(
-    r"(?:(?<![\w-])(?P<name>\w[\w -]{0,40}):\s*)?"
-    rf"(?P<run>{PART.pattern}(?:[\s,]*(?:and\s*)?{PART.pattern})*)"
-)
 
 
 class Showable(ABC):
@@ -52,8 +48,8 @@ class Showable(ABC):
 
     def _marked(self) -> tuple["Object", list[Part], str]:
         whole, selections, title = self._showing()
-        if whole.unsure and self is not whole and UNSURE not in title:
-            title = f"{title}\n{UNSURE}".strip()
+        if self is not whole and whole.doubt not in title:
+            title = f"{title}\n{whole.doubt}".strip()
         return whole, [selection.as_part() for selection in selections], title
 
     def _repr_png_(self) -> bytes:
@@ -70,13 +66,23 @@ class Selection(Showable):
     slots: list[int]
     object: "Object" = field(repr=False, compare=False)
     text: str = ""  # the model's answer, if a question led here
-    # From the mask head, over the model's own points. Without them, the mask is the union of the slots.
-    point_scores: np.ndarray | None = field(default=None, repr=False, compare=False)
+    # A finder's scores, over the model's own points. Without them, the mask is the union of the slots.
+    found: Found | None = field(default=None, repr=False, compare=False)
     territory: np.ndarray | None = field(default=None, repr=False, compare=False)  # of an instance
 
     @property
     def unsure(self) -> bool:
         return self.object.unsure
+
+    @property
+    def meaning(self) -> str | None:
+        """What the phrase was taken to mean: empty if it was not understood, and None if the model cannot say."""
+        return None if self.found is None else self.found.title
+
+    @property
+    def confidence(self) -> float | None:
+        """From 0 to 1: that the mask is right or, if it is empty, that there is no such part."""
+        return None if self.found is None else round(self.found.confidence, 2)
 
     @property
     def scores(self) -> np.ndarray:
@@ -85,41 +91,38 @@ class Selection(Showable):
 
     @cached_property
     def mask(self) -> np.ndarray:
-        return self.scores > 0.5
+        return self.scores > INSIDE
 
     @cached_property
     def instances(self) -> "Selections":
         """Its separate pieces, such as each leg. They share out its mask."""
         layout, found = self.object.layout, []
-        inside = np.isin(layout.slots, self.slots) if self.point_scores is None else self.point_scores > 0.5
-        pieces = layout.pieces(inside if self.territory is None else inside & self.territory)
+        part = self.found or Found(np.isin(layout.slots, self.slots).astype(np.float32), self.name)
+        pieces = pieces_of(part, layout, self.territory)
         owners = layout.surface.spread(pieces, np.arange(len(pieces))) if self.slots else pieces
         owners = owners if self.territory is None else np.where(self.territory, owners, -1)
         for number in range(pieces.max() + 1):
             piece = pieces == number
-            slots = (
-                np.unique(layout.slots[piece]).tolist()
-                if self.point_scores is None
-                else layout.slots_of(piece)
-            )
+            slots = np.unique(layout.slots[piece]).tolist() if self.found is None else layout.slots_of(piece)
             found.append(
                 replace(self, name=f"{self.name} {number + 1}", slots=slots, territory=owners == number)
             )
         return Selections(self.object, found, self.name)
 
     def summary(self) -> dict[str, Any]:
-        return {"query": self.name, "slots": self.slots, "text": self.text}
+        said = {"query": self.name, "slots": self.slots, "text": self.text}
+        return {**said, "meaning": self.meaning, "confidence": self.confidence}
 
     def to_dict(self) -> dict[str, Any]:
         return {**self.object.provenance(), **self.summary()}
 
     def as_part(self) -> Part:
-        return Part(self.name, tuple(self.slots), self.mask, self._lifted.cloud > 0.5)
+        return Part(self.name, tuple(self.slots), self.mask, self._lifted.cloud > INSIDE)
 
     @cached_property
     def _lifted(self) -> Lifted:
         whole = self.object
-        if self.point_scores is None:
+        if self.found is None:
             chosen = np.zeros(whole.k + 1, np.float32)  # the spare entry is for label -1
             chosen[self.slots] = 1
             anchors = chosen[whole.labels]
@@ -127,13 +130,12 @@ class Selection(Showable):
                 anchors, anchors if whole.cloud_labels is whole.labels else chosen[whole.cloud_labels]
             )
         else:
-            lifted = whole.lifting.scores(self.point_scores)
-        if self.territory is None:
-            return lifted
-        return Lifted(*map(np.multiply, lifted, whole.lifting.labels(self.territory)))
+            lifted = whole.lifting.of(self.found)
+        return lifted if self.territory is None else whole.lifting.within(lifted, self.territory)
 
     def _showing(self) -> tuple["Object", Sequence["Selection"], str]:
-        return self.object, [self], self.name if self.slots else f"{self.name}: not found"
+        outcome = "not understood" if self.meaning == "" else "not found"
+        return self.object, [self], self.name if self.slots else f"{self.name}: {outcome}"
 
 
 class Selections(Showable, list[Selection]):
@@ -198,3 +200,11 @@ class Answer(Showable):
     def _showing(self) -> tuple["Object", Sequence[Selection], str]:
         parts = self.parts or self._citations(self.question)
         return self.object, parts, f"{self.question}\n{self.text}"
+
+
+def reading_note(phrase: str, meaning: str | None, confidence: float | None) -> str:
+    """Say how sure a selection is and, unless that is obvious, what its phrase was taken to mean."""
+    if not meaning or confidence is None:
+        return ""
+    obvious = singular(bare(tidy(phrase))) == singular(meaning)
+    return f"confidence {confidence:.2f}" if obvious else f'taken as "{meaning}", confidence {confidence:.2f}'

@@ -65,7 +65,11 @@ class PointBatch(NamedTuple):
 
 
 def patches_for(
-    config: EncoderConfig, cloud: Cloud, up: Up = "z", first_center: int | None = None, kept: np.ndarray | None = None
+    config: EncoderConfig,
+    cloud: Cloud,
+    up: Up = "z",
+    first_center: int | None = None,
+    kept: np.ndarray | None = None,
 ) -> Patches:
     return make_patches(
         cloud,

@@ -3,12 +3,17 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from plotllm.errors import ModelError
+from plotllm.errors import ModelError, PromptError
 from plotllm.model.config import ModelConfig
 from plotllm.model.sharing import Dialogue
 from plotllm.model.tokenizer import POINT_END, POINT_PATCH, POINT_START, Markup, Tokenizer, part_token
 
 PART = re.compile(r"<part_(\d{1,9})>", re.IGNORECASE | re.ASCII)
+# Part tokens that follow one another, with the "name:" before them if there is one.
+CITATION = re.compile(
+    r"(?:(?<![\w-])(?P<name>\w[\w -]{0,40}):\s*)?"
+    rf"(?P<run>{PART.pattern}(?:[\s,]*(?:and\s*)?{PART.pattern})*)"
+)
 ABSENT = "I see no such part."
 NOT_UNDERSTOOD = "I do not understand that phrase. Try the name of a part, or say what it is for."
 COLOURLESS = "This object has no colours."
@@ -20,6 +25,25 @@ UNSURE = (
 def cited_slots(text: str) -> list[int]:
     """Return every `<part_N>` in the text, sorted, whether or not a model has such a slot."""
     return sorted({int(number) for number in PART.findall(text)})
+
+
+def check_slots(slots: Iterable[int], k: int) -> None:
+    if wrong := [slot for slot in slots if not 0 <= slot < k]:
+        raise PromptError(f"there is no {part_token(wrong[0])}: this model's slots are 0 to {k - 1}")
+
+
+def check_question(question: object) -> None:
+    if not isinstance(question, str) or not question.strip():
+        raise PromptError(f"a question must be some text, not {question!r}")
+    check_unicode(question)
+
+
+def check_unicode(text: str) -> None:
+    """The tokenizers reject a lone surrogate with errors that name nothing."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise PromptError("the question is not valid Unicode text") from error
 
 
 def only_slots(text: str) -> bool:

@@ -89,7 +89,9 @@ class Cells:
         members = csr_array((areas / cell_areas[own], (own, np.arange(size))), (count, size))
         nearness = (apart + np.float32(3e-4)) ** -2
         nearness /= nearness.sum(axis=1, keepdims=True)
-        blend = csr_array((nearness.ravel(), (np.arange(size).repeat(rows.shape[1]), rows.ravel())), (size, count))
+        blend = csr_array(
+            (nearness.ravel(), (np.arange(size).repeat(rows.shape[1]), rows.ravel())), (size, count)
+        )
 
         marks = Marks(members @ points.xyz, members @ points.rgb, points.groups[seeds])
         paths = _paths(points.xyz, own, marks.xyz)
@@ -209,7 +211,10 @@ def _spread_seeds(values: np.ndarray, groups: np.ndarray, count: int) -> tuple[n
 @kernel
 def _lowest(apart: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows (N, count) of each column's lowest values, and those values."""
-    rows, lowest = np.zeros((apart.shape[1], count), np.int64), np.full((apart.shape[1], count), np.inf, np.float32)
+    rows, lowest = (
+        np.zeros((apart.shape[1], count), np.int64),
+        np.full((apart.shape[1], count), np.inf, np.float32),
+    )
     for row in range(len(apart)):
         for i in range(apart.shape[1]):
             place = count - 1
@@ -223,7 +228,11 @@ def _lowest(apart: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel
 def _apart_from(
-    values: np.ndarray, groups: np.ndarray, other_values: np.ndarray, other_groups: np.ndarray, rows: np.ndarray
+    values: np.ndarray,
+    groups: np.ndarray,
+    other_values: np.ndarray,
+    other_groups: np.ndarray,
+    rows: np.ndarray,
 ) -> np.ndarray:
     apart = np.empty(rows.shape, np.float32)
     for i in range(len(rows)):

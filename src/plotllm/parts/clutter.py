@@ -20,12 +20,16 @@ SAMPLE = 8192
 LINK = 0.04  # points this close are of one cluster
 SUBSTANTIAL = 0.03  # a cluster with this share of the points is part of the object, wherever it is
 FAR = 0.5  # a lesser one this far from all of those is not
-SPECK, SPECK_GAP = 3, 2.5  # nor are so few points, this many links away
+SPECK, SPECK_FAR = 3, 0.2  # nor are so few points, this far away
+HOP, HOPS = 1.6, 6  # in links
 LEAST_FLOOR = 0.1  # of the points
 PLANES = 160  # that are tried as the floor
 FLOOR_BAND, MOST_FLOOR_BAND = 0.004, 0.015
 MOST_FOOTPRINT = 0.55  # of the floor, under the object
-LEAST_HEIGHT = 0.03
+# What lies on a scanned floor may be low. A smooth sheet with something low on it is more often a plate.
+LEAST_HEIGHT, LEAST_HEIGHT_IF_SMOOTH = 0.008, 0.08
+UNDERSIDE = 0.06  # how close above the floor the object must be, for the floor there to be its underside
+DENSER = 0.6  # and how much less room each point must have there
 LEVEL_FLOOR = np.cos(np.radians(25))
 
 
@@ -60,7 +64,7 @@ def find_clutter(shape: Shape, up: np.ndarray | None) -> Clutter | None:
     sample = _sample(xyz, hashes, kept)
     if set_aside("stray", _strays(xyz, sample, is_cloud)):
         sample = _sample(xyz, hashes, kept)
-    if (floor := _floor(sample, up)) and set_aside("floor", _on_floor(shape, floor)):
+    if (floor := _floor(sample, up)) and set_aside("floor", _on_floor(shape, floor, sample)):
         normal = floor.normal
         set_aside("stray", _strays(xyz, _sample(xyz, hashes, kept), is_cloud))  # at the object's own scale
     if not reasons:
@@ -98,17 +102,20 @@ def _strays(xyz: np.ndarray, sample: np.ndarray, is_cloud: bool) -> np.ndarray:
     if main.mean() < 0.5:
         return np.zeros(len(xyz), bool)
 
-    gaps = np.full(len(sizes), np.inf)
-    np.minimum.at(gaps, cluster, np.sqrt(PointIndex(points[main]).nearest(points, 1)[1][:, 0]))
-    speck = is_cloud & (sizes <= SPECK)
-    lost = (gaps > FAR) | (speck & (gaps > SPECK_GAP * link))
+    speck, joined = is_cloud & (sizes <= SPECK), main
+    for _ in range(HOPS):  # a thin cord leads to its plug by a trail of small clusters
+        gaps = np.full(len(sizes), np.inf)
+        np.minimum.at(gaps, cluster, np.sqrt(PointIndex(points[joined]).nearest(points, 1)[1][:, 0]))
+        if (joined := gaps[cluster] < HOP * link).all():
+            break
+    lost = gaps > np.where(speck, SPECK_FAR, FAR)
     if lost.sum() > SPECK:  # where strays are many, the specks close by are strays too
         lost |= speck & (gaps > 0)
     # The sample has missed most of a large cloud, so a grid says which points are near those kept.
     solid = points[~lost[cluster]]
     low, high = bounds(solid)
     # A mesh's small pieces are meant, even those that the sample missed, so only far ones are dropped.
-    reach = SPECK_GAP * link if is_cloud else FAR
+    reach = max(SPECK_FAR, link) if is_cloud else FAR
     step = max(reach / 3, float((high - low).max()) / 150)
     low = low - 4 * step
     occupied = np.zeros(((high - low) / step).astype(int) + 5, bool)
@@ -139,9 +146,16 @@ def _floor(sample: np.ndarray, up: np.ndarray | None) -> _Floor | None:
     areas = np.linalg.norm(normals, axis=1)
     widest = np.argsort(-areas)[: 4 * PLANES]  # a floor is wider than its object
     normals = normals[widest] / areas[widest, None].clip(1e-12)
-    heights = normals.astype(np.float32) @ some.T.astype(np.float32) - np.sum(normals * first[widest], axis=1)[:, None]
+    heights = (
+        normals.astype(np.float32) @ some.T.astype(np.float32)
+        - np.sum(normals * first[widest], axis=1)[:, None]
+    )
     above, below = (heights > MOST_FLOOR_BAND).mean(axis=1), (heights < -MOST_FLOOR_BAND).mean(axis=1)
-    support = (np.abs(heights) < FLOOR_BAND).mean(axis=1) * (np.minimum(above, below) < 0.03) * (areas[widest] > 1e-9)
+    support = (
+        (np.abs(heights) < FLOOR_BAND).mean(axis=1)
+        * (np.minimum(above, below) < 0.03)
+        * (areas[widest] > 1e-9)
+    )
     if up is not None:
         support *= np.abs(normals @ up) > LEVEL_FLOOR
     if support[best := support.argmax()] < LEAST_FLOOR / 2:
@@ -163,7 +177,12 @@ def _floor(sample: np.ndarray, up: np.ndarray | None) -> _Floor | None:
     if len(rest) < 4 * MIN_POINTS or (up is not None and normal @ up < 0):
         return None
     lowest, highest = np.quantile(heights[heights > band], [0.01, 0.97])
-    if highest < LEAST_HEIGHT or lowest > band + 0.25 * highest or not _reaches_beyond(sheet, rest, normal):
+    bumps = np.abs(heights[np.abs(heights) <= band])
+    is_rough = (
+        noise > 1e-4 and (bumps < noise / 4).mean() > 0.1
+    )  # the two faces of a plate have nothing between
+    least = LEAST_HEIGHT if is_rough else LEAST_HEIGHT_IF_SMOOTH
+    if highest < least or lowest > band + 0.25 * highest or not _reaches_beyond(sheet, rest, normal):
         return None
     return _Floor(normal, float((origin + centre * size) @ normal + band * size))
 
@@ -172,7 +191,9 @@ def _reaches_beyond(sheet: np.ndarray, rest: np.ndarray, normal: np.ndarray) -> 
     across = np.linalg.svd(normal[None])[2][1:]
     angles = np.arange(8) * np.pi / 8
     directions = np.column_stack([np.cos(angles), np.sin(angles)]) @ across
-    (low, high), (start, end) = (np.quantile(each @ directions.T, [0.02, 0.98], axis=0) for each in (sheet, rest))
+    (low, high), (start, end) = (
+        np.quantile(each @ directions.T, [0.02, 0.98], axis=0) for each in (sheet, rest)
+    )
     shares = (end - start) / (high - low).clip(1e-9)
     footprint = (shares[:4] * shares[4:]).mean()
     # The sheet must be filled, too: the feet of a chair lie in one plane, and so does a wheel's rim.
@@ -181,10 +202,10 @@ def _reaches_beyond(sheet: np.ndarray, rest: np.ndarray, normal: np.ndarray) -> 
     return bool(footprint < MOST_FOOTPRINT and (start > low).all() and (end < high).all() and filled > 0.55)
 
 
-def _on_floor(shape: Shape, floor: _Floor) -> np.ndarray:
+def _on_floor(shape: Shape, floor: _Floor, sample: np.ndarray) -> np.ndarray:
     low = shape.cloud.xyz @ floor.normal <= floor.level
     if shape.kind == "points":
-        return low
+        return low & ~_underside(shape.cloud.xyz, low, floor, sample)
     # The underside of a shell that stands on the floor is no part of it.
     shells = Shells.of(shape).shell[shape.sample_faces]
     own = low[: len(shells)]
@@ -193,6 +214,25 @@ def _on_floor(shape: Shape, floor: _Floor) -> np.ndarray:
     if flat.sum() > 0.5 * own.sum():
         low[: len(shells)] = flat
     return low
+
+
+def _underside(xyz: np.ndarray, low: np.ndarray, floor: _Floor, sample: np.ndarray) -> np.ndarray:
+    """Return which of the `low` points are an underside that lies flat on the floor."""
+    heights = sample @ floor.normal - floor.level
+    above, across = sample[heights > 0], np.linalg.svd(floor.normal[None])[2][1:]
+    size, origin = np.ptp(np.quantile(above, [0.01, 0.99], axis=0), axis=0).max(), above[0]
+
+    def flattened(points: np.ndarray) -> np.ndarray:
+        return np.pad((points - origin) @ across.T / size, ((0, 0), (0, 1)))
+
+    under, sheet = np.zeros(len(xyz), bool), flattened(sample[heights <= 0])
+    if len(close := flattened(sample[(heights > 0) & (heights < UNDERSIDE * size)])) >= MIN_POINTS:
+        index, floor_index, rows = PointIndex(close), PointIndex(sheet), np.flatnonzero(low)
+        gap = np.quantile(index.nearest(close, 4)[1][:, -1], 0.9)
+        rows = rows[index.nearest(flattened(xyz[rows]), 1)[1][:, 0] < gap]
+        usual = np.quantile(floor_index.nearest(sheet, 16)[1][:, -1], 0.75)
+        under[rows] = floor_index.nearest(flattened(xyz[rows]), 16)[1][:, -1] < DENSER * usual
+    return under
 
 
 def _anchors_aside(shape: Shape, kept: np.ndarray) -> np.ndarray:

@@ -1,10 +1,9 @@
 """The `general` model as a whole, and what it makes of an object before anything is asked."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,12 +15,13 @@ from plotllm.geometry.patches import Patches, make_patches
 from plotllm.parts.cells import Cells, Marks, point_areas
 from plotllm.parts.finder import Lifted
 from plotllm.parts.head import Grouping
-from plotllm.parts.knowledge import Expectation, Knowledge, Words
+from plotllm.parts.knowledge import TAUGHT, Expectation, Knowledge, Words
 from plotllm.parts.lifting import Borders
 from plotllm.parts.looking import PICTURE_SIZE, Look, Towers
 from plotllm.parts.rendering import Scene, standard_cameras
 from plotllm.parts.shells import Shells
 from plotllm.parts.upright import Glance
+from plotllm.parts.vocabulary import singular
 from plotllm.records import digest
 
 GLANCE_POINTS = 4096
@@ -41,26 +41,28 @@ class Impression:
 
 
 class Eyes:
-    def __init__(self, knowledge: Knowledge, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, knowledge: Knowledge, device: torch.device, dtype: torch.dtype, towers: Towers | None = None
+    ) -> None:
         self.knowledge, self.device, self.dtype = knowledge.to(device), device, dtype
-        self._read = lru_cache(4096)(self._read_new)
+        self._towers, self._read = towers, lru_cache(4096)(self._read_new)
 
     @cached_property
     def towers(self) -> Towers:
-        return Towers.load(self.device, self.dtype)
+        return self._towers or Towers.load(self.device, self.dtype)
 
     def fingerprint(self) -> str:
-        weights = [zlib.crc32(each.cpu().contiguous().numpy()) for each in self.knowledge.state_dict().values()]
+        weights = [
+            zlib.crc32(each.cpu().contiguous().numpy()) for each in self.knowledge.state_dict().values()
+        ]
         return digest([weights, str(self.dtype), self.knowledge.lexicon.kinds])
 
-    def save(self, folder: Path) -> None:
-        self.knowledge.save(folder)
-
-    def words(self, texts: Sequence[str]) -> Words:
+    def words(self, texts: Sequence[str], taught: Collection[str] = ()) -> Words:
         known, rows = self.knowledge, self.knowledge.rows
+        keys = [singular(text) + TAUGHT if singular(text) in taught else text for text in texts]
         pairs = [
-            (known.name_words[rows[text]], known.name_meanings[rows[text]]) if text in rows else self._read(text)
-            for text in texts
+            (known.name_words[rows[key]], known.name_meanings[rows[key]]) if key in rows else self._read(key)
+            for key in keys
         ]
         return Words(texts, *map(torch.stack, zip(*pairs, strict=True)))
 

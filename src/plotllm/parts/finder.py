@@ -46,7 +46,7 @@ class Finder(ABC):
     """One object's finder."""
 
     layout: PartLayout  # the points, with the parts that the finder sees unasked
-    unsure: bool  # whether it doubts what the object is
+    doubt: str  # what it says if it doubts what the object is; else empty
 
     @property
     @abstractmethod

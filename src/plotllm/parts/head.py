@@ -45,7 +45,10 @@ class Sight:
 
     def to(self, device: torch.device | str, dtype: torch.dtype = torch.float32) -> Self:
         tensors = {each.name: getattr(self, each.name) for each in fields(self)}
-        moved = {name: each.to(device, dtype if each.is_floating_point() else None) for name, each in tensors.items()}
+        moved = {
+            name: each.to(device, dtype if each.is_floating_point() else None)
+            for name, each in tensors.items()
+        }
         return replace(self, **moved)
 
     def take(self, rows: Tensor, weights: Tensor) -> Self:
@@ -61,7 +64,9 @@ class Sight:
         apart, hues, mirrored = (torch.cdist(each, each) for each in (centred, self.rgb, _folded(centred)))
         looks, words = (F.normalize(each - self.areas @ each, dim=1) for each in (self.looks, self.words))
         alike, colour = looks @ looks.T, torch.exp(-25 * hues)
-        closeness = [torch.exp(-scale * each) for each, scale in ((apart, 3), (self.paths, 2), (self.paths, 9))]
+        closeness = [
+            torch.exp(-scale * each) for each, scale in ((apart, 3), (self.paths, 2), (self.paths, 9))
+        ]
         level = torch.exp(-8 * (centred[:, None, 2] - centred[:, 2]).abs())
         parallel = (self.normals @ self.normals.T).abs()
         others = [colour, torch.exp(-5 * hues), colour * same[0], alike, alike.relu() ** 3, words @ words.T]
@@ -105,7 +110,9 @@ class Head(nn.Module):
         self.shape_in, self.image_in = _mlp(MEASURES + 3, cell, cell), nn.Linear(WORDS + LOOKS, cell)
         self.pairs_in = _mlp(PAIRS, 16, 2 * heads + 1)
         self.cell_layers = nn.ModuleList(_CellLayer(cell, heads) for _ in range(config.cell_layers))
-        self.cell_out = nn.Sequential(nn.LayerNorm(cell), nn.Linear(cell, 3 * 16 * heads + 16 * MATCHES + name))
+        self.cell_out = nn.Sequential(
+            nn.LayerNorm(cell), nn.Linear(cell, 3 * 16 * heads + 16 * MATCHES + name)
+        )
         self.name_in = nn.Linear(WORDS + MEANINGS, 64)
         self.name_out = nn.Sequential(nn.GELU(), nn.Linear(64, 16 * MATCHES + name))
         self.image_keys = nn.Linear(WORDS + LOOKS, 16 * MATCHES, bias=False)
@@ -130,7 +137,9 @@ class Head(nn.Module):
         together = biases[-1] + 2 - torch.cdist(kin, kin).square() / 16
         logits = _split(queries, heads) @ _split(keys, heads).mT / 4 + biases[heads:-1] + sizes
         # The first two heads keep to what seems to be the same part.
-        logits = logits + F.logsigmoid(together) * (torch.arange(heads, device=x.device) < 2)[:, None, None] * 2
+        logits = (
+            logits + F.logsigmoid(together) * (torch.arange(heads, device=x.device) < 2)[:, None, None] * 2
+        )
         matching = (matching + self.image_keys(image)).unflatten(1, (MATCHES, -1))
         return Grouping(cells, logits.softmax(dim=-1), together, sight.areas, words, matching, usual)
 
@@ -141,7 +150,12 @@ class Head(nn.Module):
         spread = ((match - mean[:, None]).square() @ areas).sqrt() + 0.05
         overall = torch.stack([mean, spread, match.amax(1)], dim=1) / 3
         usual, scatter, best = grouping.usual.T
-        given = [match / 3, (match - mean[:, None]) / spread[:, None], (match - usual) / scatter, (match - best) / 4]
+        given = [
+            match / 3,
+            (match - mean[:, None]) / spread[:, None],
+            (match - usual) / scatter,
+            (match - best) / 4,
+        ]
 
         text = self._blurred(torch.cat([words * 35, names.meanings * 20], dim=1), whole=(len(words), 1))
         queries, own = self.name_out(self.name_in(text)).split([16 * MATCHES, self.config.name_width], dim=1)
@@ -160,7 +174,9 @@ class Head(nn.Module):
 
         inside = logits[-1].detach().sigmoid() * areas + 1e-9
         share, x = inside.sum(1, keepdim=True), F.layer_norm(x, x.shape[-1:])
-        within = [(inside * each).sum(1, keepdim=True) / share for each in (*given, logits[-1].detach().sigmoid())]
+        within = [
+            (inside * each).sum(1, keepdim=True) / share for each in (*given, logits[-1].detach().sigmoid())
+        ]
         pooled = [torch.einsum("tc,tcw->tw", inside / share, x), areas @ x, x.amax(1)]
         facts = [*pooled, names.priors, overall[:, 1:], share.log() / 3, *within]
         presence, quality = self.judge(torch.cat(facts, dim=1)).T
@@ -178,10 +194,15 @@ class _CellLayer(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads, self.norm, self.project = heads, nn.LayerNorm(width), nn.Linear(width, 3 * width)
-        self.out, self.mlp = nn.Linear(width, width), nn.Sequential(nn.LayerNorm(width), _mlp(width, 2 * width, width))
+        self.out, self.mlp = (
+            nn.Linear(width, width),
+            nn.Sequential(nn.LayerNorm(width), _mlp(width, 2 * width, width)),
+        )
 
     def forward(self, x: Tensor, bias: Tensor) -> Tensor:
-        queries, keys, values = (_split(each, self.heads) for each in self.project(self.norm(x)).chunk(3, dim=1))
+        queries, keys, values = (
+            _split(each, self.heads) for each in self.project(self.norm(x)).chunk(3, dim=1)
+        )
         mixed = torch.baddbmm(bias, queries, keys.mT, alpha=keys.shape[-1] ** -0.5).softmax(dim=-1) @ values
         x = x + self.out(mixed.transpose(0, 1).flatten(1))
         return x + self.mlp(x)
@@ -200,7 +221,9 @@ class _NameLayer(nn.Module):
         count, cells, width = x.shape
         normed = self.norm(x)
         values, told, claims = self.project(normed).split([width, 16, CLAIMS], dim=-1)
-        values = values.reshape(count, cells, self.heads, -1).permute(2, 1, 0, 3).reshape(self.heads, cells, -1)
+        values = (
+            values.reshape(count, cells, self.heads, -1).permute(2, 1, 0, 3).reshape(self.heads, cells, -1)
+        )
         near = (grouping.attention @ values).view(self.heads, cells, count, -1).permute(2, 1, 0, 3).flatten(2)
 
         # The strongest rival claim, as a soft maximum; and what the rivals that are most related say.
@@ -211,7 +234,9 @@ class _NameLayer(nn.Module):
         heard = torch.einsum("tuh,uchd->tchd", listening, told.unflatten(-1, (2, -1))).flatten(2)
 
         overall = self.overall(torch.cat([grouping.areas @ normed, normed.amax(1)], dim=1))
-        return x + self.out(F.gelu(self.hidden(torch.cat([normed, near, heard, contest], -1)) + overall[:, None]))
+        return x + self.out(
+            F.gelu(self.hidden(torch.cat([normed, near, heard, contest], -1)) + overall[:, None])
+        )
 
 
 def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

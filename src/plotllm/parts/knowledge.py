@@ -1,7 +1,8 @@
 """The weights of the `general` model: the head, the up probe, and the lexicon with its embeddings."""
 
+import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,8 @@ FORMAT_VERSION = 1
 KIND_PROMPT = "a 3d model of a {}"
 KINDS_HEARD = 8  # the likeliest kinds, whose parts are expected
 RIVALS = 10
+TAUGHT = "*"  # ends the row of a name as a user has taught it
+TAUGHT_KIND = 0.25  # how likely the kinds that a name was taught on must be, for that sense to apply
 
 
 class Manifest(Settings):
@@ -33,6 +36,7 @@ class Manifest(Settings):
     head: HeadConfig
     lexicon: Lexicon
     names: list[str]
+    taught: dict[str, list[str]] = {}  # noqa: RUF012
 
 
 class Words(NamedTuple):
@@ -43,6 +47,13 @@ class Words(NamedTuple):
     meanings: Tensor
 
 
+def knowledge_folder(model: str | os.PathLike[str]) -> Path:
+    """A folder named "general" is meant only if it holds a model."""
+    folder = Path(model).expanduser()
+    holds_one = any((folder / name).is_file() for name in (MANIFEST, "plotllm.json", "config.json"))
+    return GENERAL if model == "general" and not holds_one else folder
+
+
 class Knowledge(nn.Module):
     kind_words: Tensor  # (kinds, WORDS)
     kind_biases: Tensor  # some kinds' names resemble every rendering, and some none
@@ -50,12 +61,21 @@ class Knowledge(nn.Module):
     name_meanings: Tensor
     wording_meanings: Tensor  # of the lexicon's `wordings`
 
-    def __init__(self, config: HeadConfig, lexicon: Lexicon, names: Sequence[str]) -> None:
-        """`names` are the part names whose embeddings are kept, which saves running the text models."""
+    def __init__(
+        self,
+        config: HeadConfig,
+        lexicon: Lexicon,
+        names: Sequence[str],
+        taught: Mapping[str, list[str]] | None = None,
+    ) -> None:
+        """`names` have their embeddings kept, which saves running the text models.
+
+        `taught` lists the names that a user has taught on each kind, and under "" those taught for all.
+        """
         super().__init__()
-        self.lexicon, self.names = lexicon, list(names)
+        self.lexicon, self.names, self.taught = lexicon, list(names), dict(taught or {})
         self.rows = {name: row for row, name in enumerate(names)}
-        self.singulars = set(map(singular, names))
+        self.singulars = {singular(name) for name in names if not name.endswith(TAUGHT)}
         self.head, self.up = Head(config), UpProbe()
         self.kind_reader = nn.Linear(WORDS, WORDS, bias=False)
         for name, size in {
@@ -76,7 +96,7 @@ class Knowledge(nn.Module):
                 f"{folder} has format version {version}; this plotllm reads up to {FORMAT_VERSION}. Upgrade it"
             )
         manifest = Manifest.parse(values, folder / MANIFEST)
-        knowledge = cls(manifest.head, manifest.lexicon, manifest.names)
+        knowledge = cls(manifest.head, manifest.lexicon, manifest.names, manifest.taught)
         try:
             knowledge.load_state_dict(load_file(folder / WEIGHTS))
         except (OSError, SafetensorError, RuntimeError) as error:
@@ -90,10 +110,13 @@ class Knowledge(nn.Module):
             "head": self.head.config.model_dump(),
             "lexicon": asdict(self.lexicon),
             "names": self.names,
+            "taught": self.taught,
         }
         with atomic_path(folder) as scratch:
             write_json(scratch / MANIFEST, manifest)
-            save_file({name: each.cpu().half() for name, each in self.state_dict().items()}, scratch / WEIGHTS)
+            save_file(
+                {name: each.cpu().half() for name, each in self.state_dict().items()}, scratch / WEIGHTS
+            )
 
     def known(self, names: Sequence[str]) -> Words:
         rows = [self.rows[name] for name in names]
@@ -105,7 +128,9 @@ class Knowledge(nn.Module):
     def expect(self, kind_logits: Tensor) -> "Expectation":
         chances, rows = kind_logits.softmax(dim=0).topk(KINDS_HEARD)
         kinds = list(self.lexicon.kinds)
-        return Expectation(self, {kinds[row]: chance for row, chance in zip(rows.tolist(), chances.tolist(), strict=True)})
+        return Expectation(
+            self, {kinds[row]: chance for row, chance in zip(rows.tolist(), chances.tolist(), strict=True)}
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,13 +149,26 @@ class Expectation:
                 chances[part.removesuffix(OPTIONAL)] += chance / 2 if part.endswith(OPTIONAL) else chance
         return dict(sorted(chances.items(), key=lambda pair: -pair[1]))
 
+    @cached_property
+    def taught(self) -> set[str]:
+        """The names that mean, on this object, what a user has taught."""
+        chances: dict[str, float] = defaultdict(float)
+        for kind, chance in [("", 1.0), *self.kinds.items()]:
+            for name in self.knowledge.taught.get(kind, ()):
+                chances[name] += chance / max(self.kinds.values())
+        return {name for name, chance in chances.items() if chance >= TAUGHT_KIND}
+
     def alone(self, asked: Words) -> Names:
         """Set each name against the expected parts, which follow them. It does not hear of the others asked."""
         rivals = self.knowledge.known(list(self.parts)[:RIVALS])
         texts = [*asked.texts, *rivals.texts]
-        both = Words(texts, torch.cat([asked.words, rivals.words]), torch.cat([asked.meanings, rivals.meanings]))
+        both = Words(
+            texts, torch.cat([asked.words, rivals.words]), torch.cat([asked.meanings, rivals.meanings])
+        )
         forms = [singular(text) for text in texts]
-        against = [[at >= len(asked.texts) and other != form for at, other in enumerate(forms)] for form in forms]
+        against = [
+            [at >= len(asked.texts) and other != form for at, other in enumerate(forms)] for form in forms
+        ]
         return self._names(both, torch.tensor(against), given=False)
 
     def together(self, asked: Words) -> Names:
@@ -155,8 +193,12 @@ class Expectation:
                 optional = exact is not None and listed[exact].endswith(OPTIONAL)
                 place = near if exact is None else exact
                 size = 0 if place is None else 1 / (1 + place)
-                rows.append([exact is not None and not optional, optional, place is not None, 2 * alike - 1, 2 * size])
+                rows.append(
+                    [exact is not None and not optional, optional, place is not None, 2 * alike - 1, 2 * size]
+                )
             priors += chance * torch.tensor(rows)
         shared = torch.tensor([max(self.kinds.values()), 2.0 * given]).expand(len(priors), -1)
         device = asked.words.device
-        return Names(asked.words, asked.meanings, torch.cat([priors, shared], dim=1).to(device), rivals.to(device))
+        return Names(
+            asked.words, asked.meanings, torch.cat([priors, shared], dim=1).to(device), rivals.to(device)
+        )

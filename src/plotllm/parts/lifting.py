@@ -48,7 +48,9 @@ class Lifting:
         lifted = self.scores(found.scores) if found.lift is None else found.lift()
         if self.aside is None:
             return lifted
-        return Lifted(*(np.where(aside, np.float32(0), each) for aside, each in zip(self.aside, lifted, strict=True)))
+        return Lifted(
+            *(np.where(aside, np.float32(0), each) for aside, each in zip(self.aside, lifted, strict=True))
+        )
 
     def within(self, lifted: Lifted, territory: np.ndarray) -> Lifted:
         """Keep the scores of whatever is nearest to the model's points in `territory`."""
@@ -125,7 +127,9 @@ class Lifting:
                 # An unknown colour is as far from every point, so it favours none.
                 colours = np.zeros_like(some) if rgb is None else np.nan_to_num(rgb[finite], nan=-1)
                 marks = Marks(some, colours, groups_at(self.borders.shells, anchors[finite]))
-                rows, distances = marks.nearest(self.borders.points, index.nearest(some, CONSIDERED)[0], size[1])
+                rows, distances = marks.nearest(
+                    self.borders.points, index.nearest(some, CONSIDERED)[0], size[1]
+                )
                 nearness = (distances - distances[:, :1] * np.float32(0.9) + np.float32(1e-4)) ** -1
             blend.rows[finite] = rows
             blend.weights[finite] = nearness / nearness.sum(axis=1, keepdims=True)

@@ -70,7 +70,13 @@ class Look:
     def at(cls, towers: Towers, points: np.ndarray, pictures: Sequence[Picture]) -> "Look":
         pixels = np.stack([each.pixels for each in pictures])
         words = towers.siglip.look(pixels, covered_squares(pictures, SIGLIP_GRID))
-        return cls(towers.siglip, points, pictures, words, towers.dino.look(pixels, covered_squares(pictures, DINO_GRID)))
+        return cls(
+            towers.siglip,
+            points,
+            pictures,
+            words,
+            towers.dino.look(pixels, covered_squares(pictures, DINO_GRID)),
+        )
 
     @property
     def summary(self) -> Tensor:
@@ -79,8 +85,17 @@ class Look:
 
     def sight(self, cells: Cells) -> Sight:
         words = self.siglip.aligned(self.averaged(self.words, cells.members))
-        arrays = cells.measures, cells.marks.xyz, cells.marks.rgb, cells.normals, cells.marks.groups, cells.areas
-        sight = Sight(*map(torch.from_numpy, (*arrays, cells.paths)), words, self.averaged(self.looks, cells.members))
+        arrays = (
+            cells.measures,
+            cells.marks.xyz,
+            cells.marks.rgb,
+            cells.normals,
+            cells.marks.groups,
+            cells.areas,
+        )
+        sight = Sight(
+            *map(torch.from_numpy, (*arrays, cells.paths)), words, self.averaged(self.looks, cells.members)
+        )
         return sight.to(words.device)
 
     def averaged(self, tokens: Tokens, members: csr_array) -> Tensor:

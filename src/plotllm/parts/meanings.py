@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from plotllm.parts.eyes import Eyes
-from plotllm.parts.knowledge import Expectation
+from plotllm.parts.knowledge import TAUGHT, Expectation
 from plotllm.parts.phrases import ANY_PART, FUNCTION_WORDS, is_noun
 from plotllm.parts.vocabulary import singular
 
@@ -30,6 +30,8 @@ def senses(eyes: Eyes, expected: Expectation, text: str) -> list[Sense]:
     known = eyes.knowledge
     name = next((each for each in (singular(text), text) if each in known.rows), singular(text))
     likely = {singular(part): part for part, chance in expected.parts.items() if chance >= LIKELY}
+    if singular(name) in expected.taught:
+        return [Sense(singular(name), 1)]
     if singular(name) in likely:
         return [Sense(likely[singular(name)], 1)]
     if is_noun(text) or text in known.rows:
@@ -47,7 +49,9 @@ def senses(eyes: Eyes, expected: Expectation, text: str) -> list[Sense]:
     lead = list(takewhile(lambda word: word not in FUNCTION_WORDS, text.split()))[-1:]
     if lead and not ANY_PART.fullmatch(lead[0]) and singular(lead[0]) in known.rows:
         likeness[known.rows[singular(lead[0])]] += HEAD_NOUN
-    priors = np.array([expected.parts.get(each, 0) + UNEXPECTED for each in known.names])
+    priors = np.array(
+        [expected.parts.get(each, 0) + UNEXPECTED * (not each.endswith(TAUGHT)) for each in known.names]
+    )
     odds = np.exp(SHARPNESS * (likeness - likeness.max())) * priors
     best = [Sense(known.names[row], odds[row] / odds.max()) for row in np.argsort(-odds)[:SENSES]]
     if is_noun(text):

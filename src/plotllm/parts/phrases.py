@@ -10,6 +10,7 @@ from typing import NamedTuple
 from plotllm.geometry.colours import COLOURS
 from plotllm.geometry.surface import PLACES, Qualifiers
 
+LONGEST_PHRASE = 1000  # characters; the grammar reads no longer one
 LONGEST_NOUN = 5  # words, with any places and colours
 PLACE_WORDS = {place: place for place in PLACES} | {
     **dict.fromkeys(["rear", "hind", "rearmost"], "back"),
@@ -33,7 +34,9 @@ RELATIONS = {
     "next to": "next to|beside|near|nearest(?: to)?|closest to|touching|(?:attached|joined|connected) to",
     "between": "between",
 }
-ANY_PART = re.compile(r"(?:part|piece|bit|thing|one|section|portion|area|region|component|element)s?|stuff|what|")
+ANY_PART = re.compile(
+    r"(?:part|piece|bit|thing|one|section|portion|area|region|component|element)s?|stuff|what|"
+)
 WHOLE = re.compile(
     r"everything(?: else)?|all(?: of it| (?:the )?(?:other )?parts)?|anything|every part|it all|(?:the )?rest|"
     r"(?:the |this )?(?:whole |entire )?(?:object|model|mesh|shape|item)|(?:the )?(?:whole|entire) \w+"
@@ -110,7 +113,7 @@ class Term(NamedTuple):
 
 def parse(text: str) -> Phrase:
     """A phrase that combines nothing is passed on exactly as it was written."""
-    phrase = _parse(tidy(text))
+    phrase = _parse(tidy(text)) if len(text) <= LONGEST_PHRASE else Plain(text)
     return Plain(text) if isinstance(phrase, Plain) else phrase
 
 
@@ -143,7 +146,9 @@ def is_noun(text: str) -> bool:
 def take_apart(text: str) -> Term:
     """Split "the front left wheel of the car" into "wheel" and its places."""
     text = bare(tidy(text))
-    trailing = re.fullmatch(r"(.+?) (?:at|on|in|to) (?:the|its) (?:very |far )?([a-z -]+?)(?: side| end)?", text)
+    trailing = re.fullmatch(
+        r"(.+?) (?:at|on|in|to) (?:the|its) (?:very |far )?([a-z -]+?)(?: side| end)?", text
+    )
     if trailing and is_noun(trailing[1]) and set(re.split("[ -]", trailing[2])) <= PLACE_WORDS.keys():
         text = f"{trailing[2]} {trailing[1]}"
     half = False
@@ -164,7 +169,9 @@ def take_apart(text: str) -> Term:
         del words[0]
     noun = " ".join(words)
     if wanted and noun in ("half", "side", "end"):
-        return Term("", [Qualifiers(each.place, each.place is not None, each.colour) for each in wanted], text)
+        return Term(
+            "", [Qualifiers(each.place, each.place is not None, each.colour) for each in wanted], text
+        )
     return Term("" if ANY_PART.fullmatch(noun) or WHOLE.fullmatch(noun) else noun, wanted, text)
 
 
@@ -179,7 +186,10 @@ def _parse(text: str) -> Phrase:
         if general or _is_list(before):
             return Without(Everything() if general else _parse(before), _parse(after))
     if (found := _RELATION.fullmatch(text)) and _is_list(found["anchor"]) and found["anchor"] != "it":
-        subject, relation = found["subject"], next(name for at, name in enumerate(RELATIONS) if found[f"r{at}"])
+        subject, relation = (
+            found["subject"],
+            next(name for at, name in enumerate(RELATIONS) if found[f"r{at}"]),
+        )
         if ANY_PART.fullmatch(bare(subject)) and not subject.endswith("s"):
             return Related(None, relation, _parse(found["anchor"]))
         if ANY_PART.fullmatch(bare(subject)) or WHOLE.fullmatch(subject):
@@ -189,7 +199,9 @@ def _parse(text: str) -> Phrase:
     members = [each for each in _AND.split(text) if each]
     # Descriptions are joined only if each starts afresh: "the part you sit on and the legs".
     afresh = all(each.startswith(("the ", "its ")) for each in members) and "between" not in text
-    if len(members) > 1 and (_is_list(text) or (afresh and is_noun(members[-1]) and not _lists_objects(members))):
+    if len(members) > 1 and (
+        _is_list(text) or (afresh and is_noun(members[-1]) and not _lists_objects(members))
+    ):
         return Both(tuple(map(_parse, _with_shared_noun(members))))
     return Plain(text)
 

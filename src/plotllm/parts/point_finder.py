@@ -17,6 +17,7 @@ from plotllm.geometry.surface import PLACES, Qualifiers, Surface
 from plotllm.model.encoding import Encoding
 from plotllm.model.masks import Readings
 from plotllm.model.segmenter import ProbeBatch, Segmenter
+from plotllm.model.text import UNSURE
 from plotllm.parts.finder import Finder, Found, Reading
 from plotllm.parts.phrases import PLACE_WORDS
 
@@ -24,7 +25,10 @@ LEAST_POINTS = 0.001  # share of the points that a part must win to be listed
 LEAST_MEANT = 0.25  # how sure the reader must be that a phrase means one of the object's parts
 RIVAL = 0.3  # the same as a share of its best reading, which may be a part that the object lacks
 LEAST_SCORE = 0.4  # what a part that is asked for must reach somewhere
-SURE_SHARE, SURE_WEIGHT = 0.7, 0.5  # a name is meant if it is near the best of the object's, or likely outright
+SURE_SHARE, SURE_WEIGHT = (
+    0.7,
+    0.5,
+)  # a name is meant if it is near the best of the object's, or likely outright
 CHUNK = 1024  # points at a time, which stay in the CPU's cache
 
 SIDE = re.compile(r"(?:its )?(left|right)(?: side)?")
@@ -68,7 +72,8 @@ class Segmentation:
 class PointFinder(Finder):
     def __init__(self, segmentation: Segmentation, respondent: Respondent) -> None:
         self._chances, self._numbers = segmentation.chances, segmentation.numbers
-        self.layout, self.unsure, self._respondent = segmentation.layout, respondent.encoding.unsure, respondent
+        self.layout, self._respondent = segmentation.layout, respondent
+        self.doubt = UNSURE if respondent.encoding.unsure else ""
 
     @property
     def names(self) -> list[str]:

@@ -61,7 +61,9 @@ class Scene:
             radii = gaps.clip(max=2 * np.median(gaps))[nearest] * np.sqrt(len(patches.xyz) / len(rows))
             discs = normals[nearest], DISC * radii
         # Black must still show its shape.
-        rgb = np.tile(CLAY, (len(rows), 1)) if shape.cloud.rgb is None else 0.14 + 0.88 * shape.cloud.rgb[rows]
+        rgb = (
+            np.tile(CLAY, (len(rows), 1)) if shape.cloud.rgb is None else 0.14 + 0.88 * shape.cloud.rgb[rows]
+        )
         colours = np.vstack([rgb, np.median(rgb[::16], axis=0)]).astype(np.float32)
         return cls(patches.xyz, normals, samples, colours, mesh, discs)
 

@@ -13,6 +13,7 @@ from plotllm.model.text import cited_slots, list_slots, only_slots
 from plotllm.parts.finder import INSIDE, Finder, Found, Lifted, Reading
 from plotllm.parts.lifting import Lifting
 from plotllm.parts.phrases import Both, Everything, Phrase, Plain, Related, Without, parse, plain_texts
+from plotllm.parts.shells import numbered
 
 SIDEWAYS = ("front", "back", "left", "right")
 DIRECTIONS = {
@@ -49,7 +50,10 @@ class Selector:
         """The parts that the finder sees unasked."""
         if (covering := self.finder.inventory()) is not None:
             return shared_out(covering, self.finder.layout, self.lifting)
-        return self.find(self.finder.names)
+        return [] if self.finder.doubt else self.find(self.finder.names)
+
+    def pieces(self, found: Found) -> np.ndarray:
+        return pieces_of(found, self.finder.layout)
 
     def _regions(self, slots: Sequence[int]) -> Found:
         return Found(np.isin(self.finder.layout.slots, slots).astype(np.float32), list_slots(slots))
@@ -59,7 +63,9 @@ class Selector:
 
     def _narrowed(self, reading: Reading) -> Found:
         found, wanted = reading.part, [each for each in reading.wanted if each != Qualifiers()]
-        layout = self.finder.oriented if any(each.place in SIDEWAYS for each in wanted) else self.finder.layout
+        layout = (
+            self.finder.oriented if any(each.place in SIDEWAYS for each in wanted) else self.finder.layout
+        )
         if found is None:
             kept, title = layout.narrowed(None, wanted[0] if wanted else Qualifiers()), None
             for each in wanted[1:]:
@@ -68,12 +74,12 @@ class Selector:
                 title = [each.title(title)]
             coloured = any(each.colour for each in wanted)
             return Found(kept.astype(np.float32), title[0] if title else "everything", specific=coloured)
-        if not found.title:
+        if not found.title and not found.mask.any():
             return found
 
         kept, title = found.mask, found.title
         for each in wanted:
-            pieces = layout.pieces(kept) if found.pieces is None else np.where(kept, found.pieces, -1)
+            pieces = pieces_of(found, layout, kept)
             # Legs that stretchers join are one piece, yet "the back legs" are only some of it.
             joined = reading.several and each.place in SIDEWAYS and len(np.unique(pieces[kept])) == 1
             kept = layout.surface.narrowed(pieces, replace(each, half=True) if joined else each)
@@ -142,18 +148,21 @@ class Selector:
         where = f"{relation} {anchor.title}"
         if not all(each.mask.any() for each in anchors):
             return Found(np.zeros_like(anchor.scores), f"part {where}", anchor.confidence)
-        layout = self.finder.layout
         there = self._zone(relation, anchors) & ~anchor.mask
         least = 0.01 if relation == "next to" else MOSTLY
         if subject is None:
-            fitting = [each for each in self.inventory if each.mask.any() and there[each.mask].mean() >= least]
+            fitting = [
+                each for each in self.inventory if each.mask.any() and there[each.mask].mean() >= least
+            ]
             if fitting:
                 best = max(fitting, key=lambda each: (each.mask & there).sum())
                 confidence = min(best.confidence, anchor.confidence)
-                return replace(self._difference(best, anchor), title=f"{best.title} {where}", confidence=confidence)
+                return replace(
+                    self._difference(best, anchor), title=f"{best.title} {where}", confidence=confidence
+                )
         if subject is None or not subject.specific:
             return Found(there.astype(np.float32), f"everything {where}", anchor.confidence)
-        pieces = layout.pieces(subject.mask) if subject.pieces is None else np.where(subject.mask, subject.pieces, -1)
+        pieces = self.pieces(subject)
         fits = [each for each in np.unique(pieces[subject.mask]) if there[pieces == each].mean() >= least]
         # The relation may only be there to say which word is meant, so it never empties the answer.
         kept = np.isin(pieces, fits) if fits else subject.mask
@@ -167,14 +176,26 @@ class Selector:
         if relation == "between":
             ends = anchors[0].mask, anchors[-1].mask
             if len(anchors) == 1:  # "between the wheels"
-                pieces = self.finder.layout.pieces(mask)
+                pieces = self.pieces(anchors[0])
                 ends = pieces == 0, pieces == pieces.max()
             start, end = (xyz[each].mean(axis=0) for each in ends)
             along = (xyz - start) @ (end - start)
             return (along > 0) & (along < np.square(end - start).sum())
         place = DIRECTIONS[relation]
-        along = xyz @ (self.finder.oriented if place in SIDEWAYS else self.finder.layout).surface.direction(place)
+        along = xyz @ (self.finder.oriented if place in SIDEWAYS else self.finder.layout).surface.direction(
+            place
+        )
         return along > np.quantile(along[mask], 0.9) - LEVEL / 4
+
+
+def pieces_of(found: Found, layout: PartLayout, within: np.ndarray | None = None) -> np.ndarray:
+    """Number the instances of a part, or of those of its points that are `within`; -1 elsewhere."""
+    mask = found.mask if within is None else found.mask & within
+    if found.pieces is None or not (mask & (found.pieces >= 0)).any():
+        return layout.pieces(mask)
+    pieces = np.full(len(mask), -1)
+    pieces[mask] = numbered(layout.surface.spread(found.pieces, np.flatnonzero(mask)))
+    return pieces
 
 
 def shared_out(claims: Sequence[Found], layout: PartLayout, lifting: Lifting) -> list[Found]:
@@ -199,7 +220,9 @@ def shared_out(claims: Sequence[Found], layout: PartLayout, lifting: Lifting) ->
         return best
 
     def settled(won: np.ndarray, own: np.ndarray) -> np.ndarray:
-        return np.where(won, np.maximum(own, INSIDE + 0.01), np.minimum(own, INSIDE - 0.01)).astype(np.float32)
+        return np.where(won, np.maximum(own, INSIDE + 0.01), np.minimum(own, INSIDE - 0.01)).astype(
+            np.float32
+        )
 
     def share(number: int) -> Found:
         def lift() -> Lifted:

@@ -56,7 +56,9 @@ class Packed(NamedTuple):
     counts: Tensor  # how many tokens each stands for
 
     def attention(self, q: Tensor, k: Tensor, v: Tensor, width: int = HEAD_WIDTH) -> Tensor:
-        heads = [each.unflatten(1, (-1, width)).transpose(0, 1)[None].split(self.lengths, 2) for each in (q, k, v)]
+        heads = [
+            each.unflatten(1, (-1, width)).transpose(0, 1)[None].split(self.lengths, 2) for each in (q, k, v)
+        ]
         biases = self.counts.log().to(q.dtype)[None].split(self.lengths, 1)
         mixed = [F.scaled_dot_product_attention(*each) for each in zip(*heads, biases, strict=True)]
         return torch.cat([each[0].transpose(0, 1) for each in mixed]).flatten(1)
@@ -86,7 +88,9 @@ def _embed(
     table = F.interpolate(table, (grid, grid), mode="bicubic").flatten(2)[0].T.to(positions.dtype)
     # A merged token sits at the middle one of its squares.
     middles = np.argsort(rows, kind="stable")[np.cumsum(counts) - (counts + 1) // 2]
-    packed = Packed(np.bincount(distinct // stride).tolist(), torch.from_numpy(counts).to(pixels.device).float())
+    packed = Packed(
+        np.bincount(distinct // stride).tolist(), torch.from_numpy(counts).to(pixels.device).float()
+    )
     return project(chosen) + table[middles % grid**2], packed, rows.reshape(wanted.shape)
 
 
@@ -110,7 +114,11 @@ class Siglip:
         wanted = wanted.copy()
         wanted[:, *REGISTERS] = True
         x, packed, rows = _embed(
-            pixels, wanted, lambda x: w.linear(f"{name}.patch_embedding", x), w[f"{name}.position_embedding.weight"], 5
+            pixels,
+            wanted,
+            lambda x: w.linear(f"{name}.patch_embedding", x),
+            w[f"{name}.position_embedding.weight"],
+            5,
         )
         packed = packed._replace(counts=packed.counts.sqrt())  # measured to come closest to the whole picture
         x = w.norm("vision_model.post_layernorm", self._encode("vision_model", x, packed))
@@ -136,16 +144,18 @@ class Siglip:
         """Return a unit vector for each text. The padding cannot be cut short: the model computes in it."""
         w, ids = self.weights, []
         for text in texts:
-            words = [*self._vocabulary.encode(text.lower())[: TEXT_LENGTH - 1], END]
+            words = [*self.vocabulary.encode(text.lower())[: TEXT_LENGTH - 1], END]
             ids += words + [PAD] * (TEXT_LENGTH - len(words))
         x = w.rows("text_model.embeddings.token_embedding.weight", ids)
         x = x + w["text_model.embeddings.position_embedding.weight"].repeat(len(texts), 1)
-        x = self._encode("text_model", x, Packed([TEXT_LENGTH] * len(texts), torch.ones(len(x), device=w.device)))
+        x = self._encode(
+            "text_model", x, Packed([TEXT_LENGTH] * len(texts), torch.ones(len(x), device=w.device))
+        )
         last = w.norm("text_model.final_layer_norm", x[TEXT_LENGTH - 1 :: TEXT_LENGTH])
         return F.normalize(w.linear("text_model.head", last).float(), dim=-1)
 
     @cached_property
-    def _vocabulary(self) -> SentencePieceProcessor:
+    def vocabulary(self) -> SentencePieceProcessor:
         return SentencePieceProcessor(model_proto=(self.weights.folder / "tokenizer.model").read_bytes())
 
     @property
@@ -181,8 +191,13 @@ class Dino:
     @torch.no_grad()
     def look(self, pictures: np.ndarray, wanted: np.ndarray) -> Tokens:
         w = self.weights
-        pixels, positions = _resized(pictures, 14 * wanted.shape[1], w), w["embeddings.position_embeddings"][0]
-        mean, deviation = (pixels.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_DEVIATION))
+        pixels, positions = (
+            _resized(pictures, 14 * wanted.shape[1], w),
+            w["embeddings.position_embeddings"][0],
+        )
+        mean, deviation = (
+            pixels.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_DEVIATION)
+        )
         x, packed, rows = _embed(
             (pixels - mean) / deviation,
             wanted,
@@ -196,7 +211,9 @@ class Dino:
         packed = Packed([length + 1 for length in packed.lengths], counts)
         for name in (f"encoder.layer.{number}" for number in range(12)):
             normed = w.norm(f"{name}.norm1", x)
-            q, k, v = (w.linear(f"{name}.attention.attention.{each}", normed) for each in ("query", "key", "value"))
+            q, k, v = (
+                w.linear(f"{name}.attention.attention.{each}", normed) for each in ("query", "key", "value")
+            )
             mixed = w.linear(f"{name}.attention.output.dense", packed.attention(q, k, v))
             x.addcmul_(mixed, w[f"{name}.layer_scale1.lambda1"])
             hidden = F.gelu(w.linear(f"{name}.mlp.fc1", w.norm(f"{name}.norm2", x)))

@@ -49,7 +49,9 @@ class Glance(NamedTuple):
 class UpProbe(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.looks = nn.Sequential(nn.Dropout(0.3), nn.Linear(3 * LOOKS, 96), nn.GELU(), nn.Linear(96, len(AXES)))
+        self.looks = nn.Sequential(
+            nn.Dropout(0.3), nn.Linear(3 * LOOKS, 96), nn.GELU(), nn.Linear(96, len(AXES))
+        )
         self.stances = nn.Sequential(nn.Linear(STANCE, 32), nn.GELU(), nn.Linear(32, 1))
 
     def forward(self, glance: Glance) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ import torch
 from scipy.special import expit, softmax
 
 from plotllm.data.layout import PartLayout
+from plotllm.errors import PromptError
 from plotllm.files import Shape
 from plotllm.geometry.patches import Patches
 from plotllm.geometry.search import PointIndex
@@ -19,12 +20,13 @@ from plotllm.parts.eyes import Eyes, Impression
 from plotllm.parts.facing import BACK_PARTS, FRONT_PARTS, facing
 from plotllm.parts.finder import INSIDE, Finder, Found, Lifted, Reading
 from plotllm.parts.meanings import Sense, senses
-from plotllm.parts.phrases import take_apart
+from plotllm.parts.phrases import LONGEST_PHRASE, take_apart
 from plotllm.parts.vocabulary import singular
 
 PRESENT = 0.35  # the chance from which a part that is asked for counts as there
 LISTED = 0.5  # and one that is not asked for
 SURE_KIND = 0.2
+DOUBT = "I am not sure what this object is, so its parts are best guesses."
 CANDIDATES, LEAST_EXPECTED = 16, 0.06  # of the parts that its kind might have
 LEAST_LISTED = 0.002  # of the surface
 SAME_PART = 0.6  # the IoU at which two names are taken for one part
@@ -48,7 +50,7 @@ class ViewFinder(Finder):
         self, eyes: Eyes, impression: Impression, shape: Shape, patches: Patches, slots: np.ndarray, k: int
     ) -> None:
         self.eyes, self.impression, self.expected = eyes, impression, impression.expected
-        self.unsure = max(self.expected.kinds.values()) < SURE_KIND
+        self.doubt = DOUBT if max(self.expected.kinds.values()) < SURE_KIND else ""
         self._shape, self._frame, self._slots, self._k = shape, patches.frame, slots, k
         self._surface, self._cells = Surface.of(patches, FILE_DIRECTIONS), impression.cells
         self._anchors = shape.cloud_rows()[patches.source_rows]  # under each of the model's points
@@ -70,13 +72,21 @@ class ViewFinder(Finder):
     def oriented(self) -> PartLayout:
         cues = [name for name in self.expected.parts if singular(name) in FRONT_PARTS | BACK_PARTS]
         found = [self._found(name) for name in cues[:MOST_CHECKED]]
-        weights = {each.title: each.scores * each.confidence * self._areas for each in found if each.mask.any()}
-        surface = replace(self._surface, directions=facing(self._surface.xyz, self._areas, weights, self.names))
+        weights = {
+            each.title: each.scores * each.confidence * self._areas for each in found if each.mask.any()
+        }
+        surface = replace(
+            self._surface, directions=facing(self._surface.xyz, self._areas, weights, self.names)
+        )
         return replace(self.layout, surface=surface)
 
     def read(self, texts: Sequence[str]) -> list[Reading]:
         readings = []
         for text in texts:
+            if len(text) > LONGEST_PHRASE:
+                raise PromptError(
+                    f"the phrase is too long: this model reads up to {LONGEST_PHRASE} characters"
+                )
             term = take_apart(text)
             if self._is_name(term.whole):  # "the back" of a chair, or "the upper" of a shoe
                 term = term._replace(noun=term.whole, wanted=[])
@@ -87,7 +97,9 @@ class ViewFinder(Finder):
     @torch.no_grad()
     def share(self, names: Sequence[str]) -> list[Found]:
         names = [self._name_for(name) for name in names]
-        verdict = self.eyes.knowledge.head(self.impression.grouping, self.expected.together(self.eyes.words(names)))
+        verdict = self.eyes.knowledge.head(
+            self.impression.grouping, self.expected.together(self.eyes.words(names, self.expected.taught))
+        )
         chances = softmax(verdict.logits[-1].cpu().numpy(), axis=0) @ self._cells.blend.T
         claims = []
         for name, scores in zip(names, chances, strict=True):
@@ -100,8 +112,14 @@ class ViewFinder(Finder):
     def _is_name(self, text: str) -> bool:
         """Whether a phrase that starts with a place or a colour is the name of a part of this object."""
         same = {singular(text), *(self.eyes.knowledge.lexicon.same_as(text) if text == "back" else ())}
-        return " " not in text and any(singular(name) in same for name in self.names) or (
-            text in self.eyes.knowledge.rows and " " in text and not text.endswith(("leg", "wheel", "wing", "door"))
+        return (
+            " " not in text
+            and any(singular(name) in same for name in self.names)
+            or (
+                text in self.eyes.knowledge.rows
+                and " " in text
+                and not text.endswith(("leg", "wheel", "wing", "door"))
+            )
         )
 
     def _name_for(self, text: str) -> str:
@@ -144,8 +162,14 @@ class ViewFinder(Finder):
         new = [name for name in dict.fromkeys(names) if name not in guesses]
         for start in range(0, len(new), NAMES_AT_ONCE):
             some = new[start : start + NAMES_AT_ONCE]
-            verdict = self.eyes.knowledge.head(self.impression.grouping, self.expected.alone(self.eyes.words(some)))
-            columns = verdict.logits[-1].cpu().numpy(), verdict.presence.sigmoid().tolist(), verdict.quality.sigmoid().tolist()
+            verdict = self.eyes.knowledge.head(
+                self.impression.grouping, self.expected.alone(self.eyes.words(some, self.expected.taught))
+            )
+            columns = (
+                verdict.logits[-1].cpu().numpy(),
+                verdict.presence.sigmoid().tolist(),
+                verdict.quality.sigmoid().tolist(),
+            )
             guesses |= zip(some, map(Guess, *columns), strict=False)
         self._guesses = dict(list(guesses.items())[-200:])  # replaced whole, as threads share it
         return [guesses[name] for name in names]
@@ -159,15 +183,23 @@ class ViewFinder(Finder):
         taken, areas = np.any([np.zeros(len(self._cells.areas), bool), *masks], axis=0), self._cells.areas
         for name in sorted(expected, key=lambda each: -guesses[each].presence * self.expected.parts[each]):
             mask = guesses[name].logits > 0
-            repeats = any(areas[mask & other].sum() > SAME_PART * areas[mask | other].sum() for other in masks)
-            is_new = not repeats and name not in names and areas[mask & ~taken].sum() > 0.3 * areas[mask].sum()
+            repeats = any(
+                areas[mask & other].sum() > SAME_PART * areas[mask | other].sum() for other in masks
+            )
+            is_new = (
+                not repeats and name not in names and areas[mask & ~taken].sum() > 0.3 * areas[mask].sum()
+            )
             if not names or (guesses[name].presence >= LISTED and is_new):
                 names.append(name)
                 masks.append(mask)
         claims = self.share(names)
         shares = np.bincount(np.argmax([each.scores for each in claims], axis=0), self._areas, len(claims))
         order = [at for at in np.argsort(-shares) if shares[at] >= LEAST_LISTED or names[at] in named]
-        return [claims[at] for at in order] if len(order) == len(names) else self.share([names[at] for at in order])
+        return (
+            [claims[at] for at in order]
+            if len(order) == len(names)
+            else self.share([names[at] for at in order])
+        )
 
     @cached_property
     def _names_in_file(self) -> list[str]:
@@ -182,7 +214,9 @@ class ViewFinder(Finder):
         for part, area in zip(naming.parts, areas, strict=True):
             if part is not None:
                 sizes[part] = sizes.get(part, 0) + area
-        return sorted((part for part in sizes if sizes[part] < WHOLE), key=lambda part: -sizes[part])[:MOST_CHECKED]
+        return sorted((part for part in sizes if sizes[part] < WHOLE), key=lambda part: -sizes[part])[
+            :MOST_CHECKED
+        ]
 
     def _named(self, name: str, otherwise: Found | None = None) -> Found | None:
         """Return the part that the file calls `name`, unless that goes against what is seen."""
@@ -190,7 +224,10 @@ class ViewFinder(Finder):
         for sought in ({name}, lexicon.same_as(name)):
             for number, naming in enumerate(self._namings):
                 match = naming.match(sought)
-                if not match.direct.any() or self._areas @ naming.anchors(match.direct)[self._anchors] > WHOLE:
+                if (
+                    not match.direct.any()
+                    or self._areas @ naming.anchors(match.direct)[self._anchors] > WHOLE
+                ):
                     continue
                 agreement = self._agreement(name, naming.anchors(match.direct))
                 others = self._credit[number] if name in sought else agreement - 0.25
@@ -225,15 +262,21 @@ class ViewFinder(Finder):
             points[PointIndex(self._surface.xyz).nearest(some, 1)[0]] = True
         return points
 
-    def _as_named(self, name: str, naming: file_names.Naming, match: file_names.Match, belief: float) -> Found:
+    def _as_named(
+        self, name: str, naming: file_names.Naming, match: file_names.Match, belief: float
+    ) -> Found:
         groups, (guess,) = naming.of_anchor[self._anchors] + 1, self._guess([name])
         sizes = np.bincount(groups, self._areas, len(match.direct) + 1)
         looks = np.bincount(groups, self._areas * expit(guess.logits)[self._cells.of_point], len(sizes))
         anchors = naming.anchors(match.direct | (match.akin & (looks > INSIDE * sizes)[1:]))
-        if (shells := self.impression.borders.shells) is not None:  # one wheel may be named, and its copies not
+        if (
+            shells := self.impression.borders.shells
+        ) is not None:  # one wheel may be named, and its copies not
             unnamed = ~naming.anchors(np.array([part is not None for part in naming.parts]))
             faces = slice(len(shells.copies))
-            like = np.isin(shells.copies, shells.copies[anchors[faces]]) & ~np.isin(shells.shell, shells.shell[anchors[faces]])
+            like = np.isin(shells.copies, shells.copies[anchors[faces]]) & ~np.isin(
+                shells.shell, shells.shell[anchors[faces]]
+            )
             anchors[faces] |= like & unnamed[faces] & naming.anchors((looks > INSIDE * sizes)[1:])[faces]
         points = self._points_on(anchors)
         nodes = self._namings[0].of_anchor[self._anchors] + 1
@@ -244,4 +287,6 @@ class ViewFinder(Finder):
         def lift() -> Lifted:
             return Lifted(anchors.astype(np.float32), anchors[self._shape.cloud_rows()].astype(np.float32))
 
-        return Found(points.astype(np.float32), name, max(belief, guess.presence * guess.quality), True, lift, pieces)
+        return Found(
+            points.astype(np.float32), name, max(belief, guess.presence * guess.quality), True, lift, pieces
+        )

@@ -59,7 +59,7 @@ class Part(Body):
         return cls(
             name=selection.name[:MAX_CHARACTERS],
             slots=selection.slots,
-            fine=selection.point_scores is not None,
+            fine=selection.found is not None and bool(selection.slots),
         )
 
 
@@ -77,7 +77,7 @@ class Exporting(Body):
     )
 
 
-UNSURE = Field(description="The object is unlike those that the model learnt from.")
+UNSURE = Field(description="The model doubts what the object is.")
 
 
 class Found(BaseModel):
@@ -86,6 +86,8 @@ class Found(BaseModel):
     unsure: bool = UNSURE
     slots: list[int] = Field(description="Empty if the model found no such part.")
     text: str = Field(description="The model's answer.")
+    meaning: str | None = Field(description="What the phrase was taken to mean; empty if not understood.")
+    confidence: float | None = Field(description="From 0 to 1, if the model can say.")
 
 
 class Piece(BaseModel):
@@ -113,6 +115,7 @@ class ObjectInfo(BaseModel):
     unit: Literal["faces", "points"] = Field(description="What the regions count, and exports index.")
     regions: list[Region]
     notices: list[str]
+    set_aside: dict[str, int] = Field(description="Faces or points that are no part of the object, by kind.")
     unsure: bool = UNSURE
 
 

@@ -10,6 +10,7 @@ from typing import BinaryIO, TypeVar
 
 import anyio
 from anyio import to_thread
+from anyio.from_thread import check_cancelled
 
 from plotllm import Model, Object, Selections
 from plotllm.examples import EXAMPLES, write_example
@@ -25,7 +26,8 @@ class Service:
     def __init__(self, model: Model, limits: Limits) -> None:
         # Answers, errors and exports name the model, and a folder's path is not for clients.
         folder = Path(model.name).expanduser()
-        self.model = Model(model.engine, folder.resolve().name if folder.is_dir() else model.name)
+        # Answers run in worker threads, and stop at the next token once the task that awaits them is cancelled.
+        self.model = model.serving(folder.resolve().name if folder.is_dir() else model.name, check_cancelled)
         self.limits = limits
         self._store = Store(self.model, limits)
         self._root = Path(tempfile.mkdtemp(prefix="plotllm-"))
@@ -73,7 +75,13 @@ class Service:
 
     async def find(self, object_id: str, finding: schemas.Finding) -> schemas.Found:
         found = await self._consult(object_id, lambda whole: whole.find(finding.text))
-        return schemas.Found(text=found.text, unsure=found.unsure, **schemas.Part.of(found).model_dump())
+        return schemas.Found(
+            text=found.text,
+            unsure=found.unsure,
+            meaning=found.meaning,
+            confidence=found.confidence,
+            **schemas.Part.of(found).model_dump(),
+        )
 
     async def parts(self, object_id: str) -> list[schemas.Part]:
         return [schemas.Part.of(each) for each in await self._consult(object_id, Object.parts)]

@@ -25,11 +25,18 @@ from plotllm.parts.looking import PICTURE_SIZE, Look, Towers
 from plotllm.parts.rendering import Scene, standard_cameras
 from plotllm.parts.shells import Shells
 from plotllm.parts.upright import TURNS, Glance
+from plotllm.progress import progress
 from plotllm.records import read_json
 
 LABELS = Path(__file__).with_name("labels")
 Form = Literal["mesh", "colourless", "cloud", "scan", "turned"]
-EXTRA_FORMS: dict[Form, float] = {"mesh": 0.72, "colourless": 0.06, "cloud": 0.13, "scan": 0.05, "turned": 0.04}
+EXTRA_FORMS: dict[Form, float] = {
+    "mesh": 0.72,
+    "colourless": 0.06,
+    "cloud": 0.13,
+    "scan": 0.05,
+    "turned": 0.04,
+}
 CLOUD_SIZES = (1024, 2048, 4096, 8192, 8192, 8192, 30_000)
 # Half the views cost half as much, and teach nearly as well: two opposite sides, above and below.
 HALVES = ((0, 2, 5, 6), (1, 3, 4, 7), (0, 2, 4, 7), (1, 3, 5, 6))
@@ -39,6 +46,7 @@ class Wanted(NamedTuple):
     mesh: PartMesh
     form: Form = "mesh"
     all_views: bool = True
+    is_main: bool = True
 
     @property
     def key(self) -> str:
@@ -59,7 +67,9 @@ class Example:
     def load(cls, wanted: Wanted, folder: Path) -> "Example":
         stored = load_file(folder / f"{wanted.key}.safetensors")
         count = sum(name.startswith("truth") for name in stored)
-        sights = [Sight(*(stored[f"{each.name}{number}"] for each in fields(Sight))) for number in range(count)]
+        sights = [
+            Sight(*(stored[f"{each.name}{number}"] for each in fields(Sight))) for number in range(count)
+        ]
         truths = [stored[f"truth{number}"] for number in range(count)]
         glance = Glance(stored["glance"].float(), stored["stances"]) if "glance" in stored else None
         names = tuple(stored["names"].numpy().tobytes().decode().split("\n"))
@@ -69,19 +79,34 @@ class Example:
 def plan(meshes: Sequence[PartMesh], extra: Sequence[PartMesh]) -> list[Wanted]:
     """The main meshes are shown in three forms, and each of the many `extra` in one."""
     rng = np.random.default_rng(0)
-    wanted = [each for mesh in meshes for each in (Wanted(mesh), Wanted(mesh, "cloud", False), Wanted(mesh, "scan", False))]
+    wanted = [
+        each
+        for mesh in meshes
+        for each in (Wanted(mesh), Wanted(mesh, "cloud", False), Wanted(mesh, "scan", False))
+    ]
     forms = rng.choice(len(EXTRA_FORMS), len(extra), p=list(EXTRA_FORMS.values()))
-    return wanted + [Wanted(mesh, list(EXTRA_FORMS)[form], False) for mesh, form in zip(extra, forms, strict=True)]
+    return wanted + [
+        Wanted(mesh, list(EXTRA_FORMS)[form], False, False) for mesh, form in zip(extra, forms, strict=True)
+    ]
 
 
-def keep_example(wanted: Wanted, towers: Towers, folder: Path) -> None:
+def examples_of(wanted: Sequence[Wanted], towers: Towers, folder: Path) -> list[Example]:
+    with progress("Objects", len(wanted)) as advance:
+        for each in wanted:
+            keep_example(each, towers, folder)
+            advance(1)
+    return [Example.load(each, folder) for each in wanted]
+
+
+@torch.no_grad()
+def keep_example(wanted: Wanted, towers: Towers, folder: Path, up: str | None = None) -> None:
     """Write an example, unless it is there."""
     if (path := folder / f"{wanted.key}.safetensors").exists():
         return
     rng = np.random.default_rng(zlib.crc32(wanted.key.encode()))
     specimen = _formed(wanted.mesh.read(), wanted.form, rng)
     shape = specimen.shape
-    patches = make_patches(shape.cloud, up=rng.choice(AXES) if wanted.form == "turned" else shape.up)
+    patches = make_patches(shape.cloud, up=rng.choice(AXES) if wanted.form == "turned" else up or shape.up)
     scene = Scene.of(shape, patches)
     # Most files face along an axis, but not all.
     facing = rng.uniform(0, 360) if rng.random() < 0.2 else 90 * rng.integers(4)
@@ -92,15 +117,20 @@ def keep_example(wanted: Wanted, towers: Towers, folder: Path) -> None:
 
     parts = specimen.parts[shape.cloud_rows()[patches.source_rows]]
     truth = (parts[:, None] == np.arange(len(specimen.names))).astype(np.float32)
-    stored = {"summary": look.summary, "names": torch.tensor(list("\n".join(specimen.names).encode()), dtype=torch.uint8)}
+    stored = {
+        "summary": look.summary,
+        "names": torch.tensor(list("\n".join(specimen.names).encode()), dtype=torch.uint8),
+    }
     for number, shells in enumerate([Shells.of(shape), None] if shape.kind == "mesh" else [None]):
-        cells = Cells.of(Marks.of(shape, shells, patches), areas, scene.normals, np.stack([each.seen for each in pictures]))
+        cells = Cells.of(
+            Marks.of(shape, shells, patches), areas, scene.normals, np.stack([each.seen for each in pictures])
+        )
         sight = replace(look.sight(cells).to("cpu", torch.float16), areas=torch.from_numpy(cells.areas))
         stored |= {f"{each.name}{number}": getattr(sight, each.name) for each in fields(Sight)}
         stored[f"truth{number}"] = torch.from_numpy(cells.members @ truth)
-    stored["up"] = torch.tensor(up := rng.integers(len(AXES)))
+    stored["up"] = torch.tensor(turn := rng.integers(len(AXES)))
     if wanted.mesh.upright and wanted.form != "turned":
-        glance = Glance.at(towers.dino, scene, TURNS[up].T @ yaw)
+        glance = Glance.at(towers.dino, scene, TURNS[turn].T @ yaw)
         stored |= {"glance": glance.looks.half(), "stances": glance.stances}
     with atomic_path(path) as scratch:
         save_file({name: each.cpu().contiguous() for name, each in stored.items()}, scratch)
@@ -115,7 +145,9 @@ def model_labelled(library: Path, furniture: Path, scratch: Path) -> Sequence[Pa
             with ZipFile(furniture / name) as archive, atomic_path(scratch / name) as unpacked:
                 archive.extractall(unpacked)
         except (OSError, BadZipFile) as error:
-            raise DataError(f"cannot read {furniture / name}; Debian's sweethome3d-furniture has it") from error
+            raise DataError(
+                f"cannot read {furniture / name}; Debian's sweethome3d-furniture has it"
+            ) from error
     folders = {"library": library, "sweethome3d": scratch}
     return [
         PartMesh(

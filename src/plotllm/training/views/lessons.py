@@ -1,7 +1,7 @@
 """What the head is asked about each example in training, and how its answers are marked."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -10,22 +10,44 @@ from numpy.random import Generator
 from torch import Tensor
 
 from plotllm.parts.head import Grouping, Sight
-from plotllm.parts.knowledge import Expectation, Knowledge
+from plotllm.parts.knowledge import Expectation, Knowledge, Words
 from plotllm.parts.vocabulary import OPTIONAL, singular
 from plotllm.training.views.examples import Example
 
 CELLS_SHOWN = 176
 MOST_NAMES, ABSENT_NAMES = 7, 3
+SCORED_AREA = 0.01
 LEAST_AREA = 0.001
 BORDERLESS = 0.17  # how often a mesh is shown as a single surface
 TOGETHER = 0.35  # how often all the names are given
 RENAMED = 0.08  # how often a part is asked for by a synonym
 # Nearly anything can be said to have these, so they are never asked for as absent.
-VAGUE = {"body", "base", "frame", "top", "bottom", "side", "panel", "housing", "surface", "shell", "case", "casing"}
+VAGUE = {
+    "body",
+    "base",
+    "frame",
+    "top",
+    "bottom",
+    "side",
+    "panel",
+    "housing",
+    "surface",
+    "shell",
+    "case",
+    "casing",
+}
 
 
 class Lessons:
-    def __init__(self, knowledge: Knowledge, examples: Sequence[Example], expectations: Sequence[Expectation]) -> None:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        examples: Sequence[Example],
+        expectations: Sequence[Expectation],
+        read: Callable[[Sequence[str]], Words] | None = None,
+    ) -> None:
+        """With `read`, it is the names that learn, so they are never swapped for synonyms."""
+        self._read, self._renamed = read or knowledge.known, 0 if read else RENAMED
         self.knowledge, self.examples, self.expectations = knowledge, examples, expectations
         counts = Counter(name for example in examples for name in example.names if name not in VAGUE)
         self._names, odds = list(counts), np.array(list(counts.values())) ** 0.8
@@ -40,16 +62,16 @@ class Lessons:
         truth = truth / truth.sum(dim=1, keepdim=True).clamp(min=1e-6)
         there = np.flatnonzero((weights @ truth).cpu() > LEAST_AREA)
         loss = _grouping_loss(grouping, truth, weights)
-        if len(there) < 2:
+        if not len(there):
             return loss
-        if rng.random() < TOGETHER:
-            asked = self.knowledge.known([self._worded(example, each, rng) for each in there])
+        if rng.random() < TOGETHER and len(there) > 1:
+            asked = self._read([self._worded(example, each, rng) for each in there])
             logits = head(grouping, expected.together(asked)).logits
             return loss + _mask_loss(logits.log_softmax(dim=1), None, truth.T[there], weights)[0]
 
         there = rng.permutation(there)[:MOST_NAMES]
         absent = self.absent(example, rng)
-        asked = self.knowledge.known([*(self._worded(example, each, rng) for each in there), *absent])
+        asked = self._read([*(self._worded(example, each, rng) for each in there), *absent])
         verdict = head(grouping, expected.alone(asked))
         logits = verdict.logits[:, : len(there)]
         masks, overlaps = _mask_loss(F.logsigmoid(logits), F.logsigmoid(-logits), truth.T[there], weights)
@@ -66,19 +88,51 @@ class Lessons:
         own = [*example.names, *(part for part in usual if not part.endswith(OPTIONAL))]
         taken = {each for name in own for each in (singular(name), *lexicon.related(name))}
         optional = [part.removesuffix(OPTIONAL) for part in usual if part.endswith(OPTIONAL)]
+        if not self._names:
+            return []
         drawn = [self._names[each] for each in rng.choice(len(self._names), 2 * ABSENT_NAMES, p=self._odds)]
-        if optional and rng.random() < 0.3:
+        if self._renamed and optional and rng.random() < 0.3:
             drawn.insert(0, str(rng.choice(optional)))
-        free = [name for name in drawn if name not in VAGUE and not taken & {singular(name), name.split()[-1]}]
+        free = [
+            name for name in drawn if name not in VAGUE and not taken & {singular(name), name.split()[-1]}
+        ]
         return free[:ABSENT_NAMES]
 
     def _worded(self, example: Example, part: int, rng: Generator) -> str:
         name = example.names[part]
-        if rng.random() >= RENAMED:
+        if rng.random() >= self._renamed:
             return name
         others = self.knowledge.lexicon.synonyms.get(name, ())[:3]
         others = [each for each in others if each in self.knowledge.rows and each not in example.names]
         return str(rng.choice(others)) if others else name
+
+
+@torch.no_grad()
+def marks(
+    knowledge: Knowledge, examples: Sequence[Example], read: Callable[[Sequence[str], set[str]], Words]
+) -> dict[str, float]:
+    """Score the head on cells. `plotllm eval-parts` scores the whole model, on faces."""
+    alone, together, device = [], [], knowledge.kind_words.device
+    for example in examples:
+        sight, truth = example.sights[0].to(device), example.truths[0].to(device)
+        areas = (truth * sight.areas[:, None]).T
+        if not (scored := areas.sum(dim=1) >= SCORED_AREA).any():
+            continue
+        expected = knowledge.expect(knowledge.kind_logits(example.summary.to(device)))
+        grouping, asked = knowledge.head.group(sight), read(example.names, expected.taught)
+        logits = knowledge.head(grouping, expected.alone(asked)).logits[-1, : len(areas)]
+        shared = knowledge.head(grouping, expected.together(asked)).logits[-1]
+        for scores, masks in (
+            (alone, logits > (logits.amax(1, keepdim=True) - 1).clamp(max=0)),
+            (together, shared == shared.amax(dim=0)),
+        ):
+            right = (areas * masks).sum(dim=1)
+            overlaps = right / (masks.float() @ areas.sum(dim=0) + areas.sum(dim=1) - right)
+            scores.append(overlaps[scored].mean().item())
+    return {
+        "mIoU, one name at a time": float(np.mean(alone)),
+        "mIoU, given all the names": float(np.mean(together)),
+    }
 
 
 def _thinned(sight: Sight, truth: Tensor, rng: Generator) -> tuple[Sight, Tensor]:
@@ -90,7 +144,9 @@ def _thinned(sight: Sight, truth: Tensor, rng: Generator) -> tuple[Sight, Tensor
     return sight.take(rows, torch.from_numpy(1 / chances).float()), truth[rows]
 
 
-def _mask_loss(inside: Tensor, outside: Tensor | None, truth: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+def _mask_loss(
+    inside: Tensor, outside: Tensor | None, truth: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
     """Mark log chances (layers, T, C). Also return each name's IoU."""
     weights = weights / weights.sum()
     sizes = truth @ weights

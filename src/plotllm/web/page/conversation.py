@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import anyio
 from nicegui import ui
 
-from plotllm.model.text import UNSURE, list_slots
+from plotllm.inference.results import reading_note
+from plotllm.model.text import PART, UNSURE, list_slots
 from plotllm.web import schemas
 from plotllm.web.page.chips import Chip, draw_chip, split_citations
 from plotllm.web.page.selection import Selection
@@ -60,9 +61,9 @@ class Conversation:
             if not found.slots:
                 self.selection.clear()
             chip = Chip(found.name, found.slots, colour(0), found.fine)
-            self._answer(
-                reply, [chip, UNSURE * found.unsure] if found.slots else [found.text or "Not found."]
-            )
+            remark = reading_note(phrase, found.meaning, found.confidence)
+            doubt = PART.sub("", found.text).strip(" ,") if found.unsure else ""
+            self._answer(reply, [chip, remark, doubt] if found.slots else [found.text or "Not found."])
 
     async def name_parts(self) -> list[schemas.Part]:
         parts: list[schemas.Part] = []
