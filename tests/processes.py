@@ -6,7 +6,8 @@ import sys
 import time
 from pathlib import Path
 
-ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(Path(__file__).parent)}
+_SEARCHED = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(_SEARCHED)}
 
 
 def torchrun(*arguments, module="plotllm"):

@@ -3,6 +3,7 @@
 import atexit
 import os
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
@@ -11,6 +12,14 @@ import torch.distributed as dist
 from plotllm.devices import pick_device
 
 T = TypeVar("T")
+# Ranks wait while the first saves a model or one encodes its shapes, which can outlast NCCL's ten minutes.
+# A rank that dies does not leave the others waiting: torchrun ends them.
+PATIENCE = timedelta(days=2)
+
+
+def local_size() -> int:
+    """Return the number of ranks on this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,7 @@ class Ranks:
             chosen = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
             torch.cuda.set_device(chosen)
         if not dist.is_initialized():
-            dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
+            dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo", timeout=PATIENCE)
             atexit.register(dist.destroy_process_group)
         return cls(chosen, dist.get_rank(), dist.get_world_size())
 

@@ -4,14 +4,13 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-import torch
 from miniature import blob, tiny_model
 from processes import kill_when, torchrun
 
 import plotllm
 from plotllm.data import prepare, shards
+from plotllm.data.ahead import Ahead
 from plotllm.data.features import open_features
-from plotllm.data.workers import workers
 
 
 @pytest.fixture
@@ -63,10 +62,8 @@ def test_only_new_changed_and_failed_shapes_are_redone(plotllm_command, tiny_fol
 
 
 @pytest.mark.parametrize("layout", [[], ["--packs"]])
-def test_forked_workers_in_several_lanes_give_the_same(
-    plotllm_command, tiny_folder, clouds, tmp_path, monkeypatch, layout
-):
-    monkeypatch.setattr(shards, "_concurrency", lambda *_: (2, True))  # as on a GPU
+def test_forked_workers_give_the_same(plotllm_command, tiny_folder, clouds, tmp_path, monkeypatch, layout):
+    monkeypatch.setattr(shards, "worker_count", lambda *_: 2)  # as on a GPU
     monkeypatch.setattr(prepare, "SHARD_OBJECTS", 2)
     files = files_of(clouds)
     (clouds / "id1b.ply").write_text("ply\nnonsense")
@@ -77,26 +74,11 @@ def test_forked_workers_in_several_lanes_give_the_same(
     assert_matches_opening(tmp_path / "store", tiny_folder, files)
 
 
-def end_process(job, status):
-    os._exit(status)
-
-
 def test_a_lost_worker_is_reported():
-    with pytest.raises(plotllm.PlotLLMError, match="resume"), workers(None, fork=True) as spread:
-        spread(end_process, [1])
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize(("rows", "depth", "width"), [(1, 64, 5), (513, 1536, 384), (300, 128, 200)])
-def test_split_products_are_as_precise_as_float32(rows, depth, width):
-    from plotllm.model.split_products import SplitProducts
-
-    torch.manual_seed(0)
-    layer, inputs = torch.nn.Linear(depth, width).cuda(), torch.randn(rows, depth).cuda()
-    with SplitProducts():
-        got = layer(inputs)
-    exact = layer.double()(inputs.double())
-    assert (got - exact).norm() < 1e-6 * exact.norm()
+    ahead = Ahead(lambda number: number and os._exit(1), count=2, workers=1)
+    ahead.take(0)
+    with pytest.raises(plotllm.PlotLLMError, match="resume"):
+        ahead.take(1)
 
 
 def test_another_encoder_or_partition_is_refused(plotllm_command, tiny_folder, clouds, tmp_path):

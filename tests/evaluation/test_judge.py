@@ -157,3 +157,18 @@ def test_eval_calls_the_judge_only_when_asked(succeed, refuse, quick, server, tm
     assert len(runs) == 2 and len(server.requests) == 2 * runs[0]["total_predictions"]
     monkeypatch.delenv("OPENAI_API_KEY")
     assert "OPENAI_API_KEY" in refuse(*quick(tmp_path, "--judge", "any"))
+
+
+def test_a_reasoning_model_is_asked_without_the_settings_that_it_rejects(
+    succeed, refuse, judging, server, tmp_path
+):
+    def reply(_):
+        if rejected := sorted({"max_tokens", "top_p"} & server.requests[-1].keys()):
+            return 400, {"error": {"message": f"Unsupported parameter: '{rejected[0]}' is not supported."}}
+        return 200, "70#good"
+
+    server.reply = reply
+    succeed(*judging("a", "b"), "--judge-workers", 1)
+    assert judged(tmp_path)["average_score"] == "70.00" and len(server.requests) == 4
+    server.reply = lambda _: (400, {"error": {"message": "no such model"}})
+    assert "no such model" in refuse(*judging("c"))

@@ -1,21 +1,29 @@
-"""Making a run's batches ahead of their steps, in other processes, so that a GPU is not kept waiting."""
+"""Making batches ahead of their use, in other processes, so that a GPU is not kept waiting."""
 
 import gc
 import multiprocessing
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch.utils.data import DataLoader
 
-from plotllm.data.workers import usable_cores
+from plotllm.errors import DataError
+from plotllm.ranks import local_size
 
 T = TypeVar("T")
 MOST_WORKERS = 15
 
 
+def usable_cores() -> int:
+    """Return this process's share of the cores, where `torchrun` started several."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(cores // local_size(), 1)
+
+
 def worker_count(wanted: int | None, device: torch.device) -> int:
-    """By default none for the CPU, whose cores are training. Workers share the data by forking."""
+    """By default none for the CPU, whose cores are busy already. Workers share the data by forking."""
     if "fork" not in multiprocessing.get_all_start_methods():
         return 0
     return wanted if wanted is not None else min(usable_cores() - 1, MOST_WORKERS) * (device.type == "cuda")
@@ -32,7 +40,7 @@ class Ahead(Generic[T]):
     def take(self, number: int) -> T:
         in_order, self._next = number == self._next, number + 1
         # The first is made here, before forking, so that kernels are compiled only once.
-        made = next(self._coming) if self._workers and in_order else self._make(number)
+        made = self._receive() if self._workers and in_order else self._make(number)
         if self._next == self._count:
             self._coming = iter(())  # which ends the workers
         elif self._workers and not in_order:
@@ -48,3 +56,11 @@ class Ahead(Generic[T]):
             )
             self._coming = iter(loader)
         return made
+
+    def _receive(self) -> T:
+        try:
+            return next(self._coming)
+        except RuntimeError as error:
+            if "DataLoader worker (pid" not in str(error):
+                raise
+            raise DataError("a worker was killed, perhaps for lack of memory; run again to resume") from error

@@ -69,6 +69,7 @@ class Judge:
             )
         if url is not None and not url.startswith(("http://", "https://")):
             raise SettingError("the judge's URL must start with http:// or https://")
+        self._sampling = SAMPLING
         self._openai = require("openai", "eval")
         self._client = self._openai.OpenAI(api_key=self._key, base_url=url, max_retries=retries)
 
@@ -101,9 +102,7 @@ class Judge:
 
     def _ask(self, prompt: str) -> list[Any]:
         try:
-            response = self._client.chat.completions.with_raw_response.create(
-                model=self.model, messages=[{"role": "user", "content": prompt}], **SAMPLING
-            )
+            response = self._complete(prompt)
         except self._openai.OpenAIError as error:
             raise PlotLLMError(
                 f"the judge failed: {self._without_key(str(error))[:300]}\n"
@@ -116,6 +115,23 @@ class Judge:
             return [self._without_key(reply), *tokens]
         except (ValueError, LookupError, TypeError, AttributeError):
             raise _NotAChatReply from None
+
+    def _complete(self, prompt: str) -> Any:
+        """Leave out the settings that the endpoint rejects by name, as it does for reasoning models.
+
+        Those get no other limit: their thinking counts towards it, and an answer that is cut off is empty.
+        """
+        while True:
+            sent = self._sampling
+            try:
+                return self._client.chat.completions.with_raw_response.create(
+                    model=self.model, messages=[{"role": "user", "content": prompt}], **sent
+                )
+            except (self._openai.BadRequestError, self._openai.UnprocessableEntityError) as error:
+                accepted = {name: value for name, value in sent.items() if name not in str(error)}
+                if accepted == sent:
+                    raise
+                self._sampling = accepted
 
     def _without_key(self, text: str) -> str:
         """Servers quote keys in their errors. A short one is a placeholder, and may be part of a verdict."""

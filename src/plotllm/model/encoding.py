@@ -85,13 +85,15 @@ class Featuriser:
     k: int
     recipe: str
 
-    @torch.no_grad()
     def features(self, objects: Sequence[Patches]) -> np.ndarray:
         """Return float32 (B, 1 + P, D) for objects with equally many patches."""
-        like = self.encoder.cls_token
-        groups = torch.from_numpy(np.stack([patches.groups() for patches in objects])).to(like)
-        centers = torch.from_numpy(np.stack([patches.centers for patches in objects])).to(like)
-        return self.encoder(groups, centers).float().cpu().numpy()
+        return self.group_features([each.groups() for each in objects], [each.centers for each in objects])
+
+    @torch.no_grad()
+    def group_features(self, groups: Sequence[np.ndarray], centers: Sequence[np.ndarray]) -> np.ndarray:
+        """The same, from each object's gathered groups and its centres."""
+        inputs = (torch.from_numpy(np.stack(each)).to(self.encoder.cls_token) for each in (groups, centers))
+        return self.encoder(*inputs).float().cpu().numpy()
 
     def partitioned(self, centers: np.ndarray, features: np.ndarray) -> Encoding:
         if len(centers) < self.k:

@@ -1,6 +1,11 @@
 """Choosing what trains, and the light additions that train in place of a frozen language model."""
 
+import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -65,7 +70,7 @@ def make_trainable(
     network.llm.requires_grad_(False)
     adapted = None
     if recipe.language != "frozen":
-        peft = require("peft", "train")
+        peft = import_peft()
         if quantize_on is not None:
             _quantize(network, quantize_on)
         lora = peft.LoraConfig(r=recipe.lora.rank, lora_alpha=recipe.lora.alpha, target_modules="all-linear")
@@ -79,6 +84,25 @@ def make_trainable(
             adapted.merge_and_unload()
 
     return merge
+
+
+def import_peft() -> ModuleType:
+    """peft loads bitsandbytes, which fetches code from the hub on some CPUs and on Macs, unless it cannot.
+
+    It does so as it is imported and again in use, and has no switch, so the fetcher stays off from here on.
+    """
+    with suppress(ImportError):
+        setattr(import_module("kernels"), "get_kernel", _refuse_kernel)  # noqa: B010
+    logging.getLogger("bitsandbytes.backends.cpu.ops").addFilter(_is_not_about_kernels)
+    return require("peft", "train")
+
+
+def _refuse_kernel(name: str, *_: Any, **__: Any) -> NoReturn:
+    raise RuntimeError(f"plotllm runs no code from the hub, so {name} is not fetched")
+
+
+def _is_not_about_kernels(record: logging.LogRecord) -> bool:
+    return "kernels-community" not in record.getMessage()
 
 
 def _quantize(network: Network, device: torch.device) -> None:

@@ -25,7 +25,8 @@ from plotllm.model.network import Network
 from plotllm.progress import note
 from plotllm.ranks import Ranks
 from plotllm.records import digest, file_digest, read_json, write_json
-from plotllm.training.adapters import make_trainable
+from plotllm.training.adapters import import_peft, make_trainable
+from plotllm.training.budget import check_memory
 from plotllm.training.datasets import input_files, load_data
 from plotllm.training.loop import computes_in_bfloat16, fit
 from plotllm.training.pretraining import EncoderRecipe, Pretraining
@@ -33,7 +34,7 @@ from plotllm.training.recipe_files import RUN_FILE, Link, parse_recipe, read_cha
 from plotllm.training.settings import StageRecipe
 from plotllm.training.sharding import distribute, trained_weights
 from plotllm.training.stage import Stage
-from plotllm.training.start import starting_network
+from plotllm.training.start import starting_dtype, starting_network
 
 # These change how a run is carried out, not what it computes.
 FREE_TO_CHANGE = {"checkpoint_minutes", "validations", "tokens_per_pass", "gradient_checkpointing", "workers"}
@@ -53,6 +54,7 @@ def train(
     for link in chain:  # so that a late stage's missing data shows before an early stage's days of work
         wanted = _identity(link, data, digest(identities[-1]) if identities else None)
         identities.append(_checked_folder(out / link.name, wanted))
+    _check_chain(chain, out, ranks)
     ranks.wait()
 
     earlier: Path | None = None
@@ -73,6 +75,24 @@ def train(
             ranks.wait()
         earlier = folder / "model"
     return out / chain[-1].name / "model"
+
+
+def _check_chain(chain: Sequence[Link], out: Path, ranks: Ranks) -> None:
+    """Refuse now what would stop a later stage on this machine."""
+    waiting = [link for link in chain if not (out / link.name / "model").exists()]
+    for recipe in (link.recipe for link in waiting):
+        if isinstance(recipe, EncoderRecipe):
+            if ranks.size > 1:
+                raise TrainingError(
+                    "the encoder is pretrained in one process; run that recipe without torchrun first"
+                )
+        elif recipe.language == "lora4" and ranks.size > 1:
+            raise TrainingError("4-bit weights cannot be sharded; use one process, or language = 'lora'")
+        elif recipe.language in ("lora", "lora4"):
+            import_peft()
+    if waiting:
+        done = chain[: chain.index(waiting[0])]
+        check_memory(waiting, out / done[-1].name / "model" if done else None, ranks)
 
 
 def _identity(link: Link, data: Path, earlier: str | None) -> dict[str, Any]:
@@ -105,10 +125,6 @@ def _checked_folder(folder: Path, identity: dict[str, Any]) -> dict[str, Any]:
 
 
 def _pretrain(recipe: EncoderRecipe, data: Path, folder: Path, ranks: Ranks) -> None:
-    if ranks.size > 1:
-        raise TrainingError(
-            "the encoder is pretrained in one process; run that recipe without torchrun first"
-        )
     train_shapes, val_shapes = (read_part_shards(data / recipe.parts, split) for split in ("train", "val"))
     task = Pretraining(recipe, train_shapes, val_shapes, ranks.device)
     write_json(folder / "scores.json", fit(task, recipe, folder, ranks))
@@ -117,10 +133,7 @@ def _pretrain(recipe: EncoderRecipe, data: Path, folder: Path, ranks: Ranks) -> 
 
 def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ranks: Ranks) -> None:
     four_bit = recipe.language == "lora4"
-    if four_bit and ranks.size > 1:
-        raise TrainingError("4-bit weights cannot be sharded; use one process, or language = 'lora'")
-    bfloat16 = computes_in_bfloat16(recipe, ranks.device)
-    dtype = torch.bfloat16 if bfloat16 and recipe.language != "full" else torch.float32
+    bfloat16, dtype = computes_in_bfloat16(recipe, ranks.device), starting_dtype(recipe, ranks.device)
     build = partial(starting_network, recipe, start, dtype, cache(partial(_labelled_shapes, recipe, data)))
 
     network = build()

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from accelerate import init_empty_weights
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoModelForCausalLM, PretrainedConfig, PreTrainedModel
 
 from plotllm.data.generated.tokenizer import learn_vocabulary, open_texts
 from plotllm.data.labelled import LabelledShape, vocabulary_of
@@ -13,7 +13,7 @@ from plotllm.errors import ModelError, SettingError
 from plotllm.model.backbone import language_config, new_language_model
 from plotllm.model.checkpoints import released
 from plotllm.model.checkpoints.encoders import is_whole_model, load_featuriser, load_segmenter
-from plotllm.model.checkpoints.loading import Checkpoint
+from plotllm.model.checkpoints.loading import Checkpoint, describe
 from plotllm.model.checkpoints.source import Source
 from plotllm.model.checkpoints.weights import fill, read_weights
 from plotllm.model.config import MaskConfig, ModelConfig, Prompts
@@ -24,10 +24,29 @@ from plotllm.model.text import needed_tokens
 from plotllm.model.tokenizer import Tokenizer, Vocabulary
 from plotllm.records import read_json
 from plotllm.settings import merged
+from plotllm.training.loop import computes_in_bfloat16
 from plotllm.training.settings import Scratch, StageRecipe, Trimmed
-from plotllm.training.trimming import trim
+from plotllm.training.trimming import trim, trimmed_config
 
 CPU = torch.device("cpu")
+
+
+def starting_dtype(recipe: StageRecipe, device: torch.device) -> torch.dtype:
+    """A language model that trains is kept in float32."""
+    is_half = computes_in_bfloat16(recipe, device) and recipe.language != "full"
+    return torch.bfloat16 if is_half else torch.float32
+
+
+def starting_language_config(recipe: StageRecipe, start: Source | None) -> PretrainedConfig:
+    """Describe the language model without fetching weights. `start` is None for an encoder still to come."""
+    wanted = recipe.language_model
+    if start is not None and is_whole_model(start):
+        return describe(start, group_patches=False)[1]
+    if isinstance(wanted, Scratch):
+        return _scratch_config(wanted, wanted.vocabulary)
+    if isinstance(wanted, Trimmed):
+        return trimmed_config(_stored_config(Source.find(wanted.source)), wanted, wanted.vocabulary)
+    return _init_config(start) if wanted is None else _stored_config(Source.find(wanted))
 
 
 def starting_network(
@@ -109,22 +128,35 @@ def _language_model(
 ) -> tuple[PreTrainedModel, Vocabulary]:
     if isinstance(wanted, Scratch):
         vocabulary = learn_vocabulary(shapes(), config, wanted.vocabulary)
-        values = {**wanted.config, "vocab_size": vocabulary.size, "bos_token_id": 0, "eos_token_id": 1}
-        return new_language_model(language_config(values)), vocabulary
+        return new_language_model(_scratch_config(wanted, vocabulary.size)), vocabulary
     if isinstance(wanted, Trimmed):
         return trim(*_pretrained(Source.find(wanted.source), dtype), wanted, open_texts(shapes(), config))
     if wanted is not None:
         return _pretrained(Source.find(wanted), dtype)
-    if not (start.folder / "config.json").exists():
-        raise SettingError(f"{start.name} is only an encoder, so the recipe needs a language_model")
     with init_empty_weights(include_buffers=False):
-        llm = new_language_model(released.read_llama_config(read_json(start.folder / "config.json")))
+        llm = new_language_model(_init_config(start))
     fill(llm, read_weights(start.weights_folder()), start.name, lambda _, value: value.to(dtype))
     return llm, Vocabulary.read(start.folder / "tokenizer.model")
 
 
+def _scratch_config(wanted: Scratch, rows: int) -> PretrainedConfig:
+    return language_config({**wanted.config, "vocab_size": rows, "bos_token_id": 0, "eos_token_id": 1})
+
+
+def _stored_config(source: Source) -> PretrainedConfig:
+    return language_config(read_json(source.folder / "config.json"))
+
+
+def _init_config(start: Source | None) -> PretrainedConfig:
+    """That of PointLLM's `init` checkpoint."""
+    if start is None or not (start.folder / "config.json").exists():
+        name = start.name if start else "the start"
+        raise SettingError(f"{name} is only an encoder, so the recipe needs a language_model")
+    return released.read_llama_config(read_json(start.folder / "config.json"))
+
+
 def _pretrained(source: Source, dtype: torch.dtype) -> tuple[PreTrainedModel, Vocabulary]:
-    config = language_config(read_json(source.folder / "config.json"))
+    config = _stored_config(source)
     try:
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             source.weights_folder(),

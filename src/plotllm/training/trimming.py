@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import torch
 import torch.nn.functional as F
-from transformers import PreTrainedModel
+from transformers import PretrainedConfig, PreTrainedModel
 
 from plotllm.errors import ModelError
 from plotllm.model.backbone import language_config, new_language_model
@@ -37,14 +37,7 @@ def trim(
     stored["added_tokens"] = [
         each | {"id": new_id[each["content"]]} for each in stored["added_tokens"] if each["content"] in new_id
     ]
-    sizes = {
-        "num_hidden_layers": wanted.layers,
-        "vocab_size": len(kept),
-        "max_position_embeddings": wanted.context,
-    }
-    values = {key: value for key, value in llm.config.to_dict().items() if key != "layer_types"}
-    values |= {key: None for key in values if key.endswith("_token_id")}
-    small, state = new_language_model(language_config(values | sizes)), llm.state_dict()
+    small, state = new_language_model(trimmed_config(llm.config, wanted, len(kept))), llm.state_dict()
     if missing := small.state_dict().keys() - state.keys():
         raise ModelError(f"{wanted.source} has fewer than {wanted.layers} layers: it lacks {min(missing)}")
     rows = torch.tensor([ids[piece] for piece in kept])
@@ -57,6 +50,17 @@ def trim(
     for parameter in small.parameters():  # not the buffers: rotary frequencies need float32
         parameter.data = parameter.data.to(table.dtype)
     return small, JsonPieces(json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode())
+
+
+def trimmed_config(config: PretrainedConfig, wanted: Trimmed, rows: int) -> PretrainedConfig:
+    sizes = {
+        "num_hidden_layers": wanted.layers,
+        "vocab_size": rows,
+        "max_position_embeddings": wanted.context,
+    }
+    values = {key: value for key, value in config.to_dict().items() if key != "layer_types"}
+    values |= {key: None for key in values if key.endswith("_token_id")}
+    return language_config(values | sizes)
 
 
 def _kept_pieces(

@@ -45,7 +45,7 @@ class Source:
         return folder if any(folder.glob("model*.safetensors")) else self.fetch("pytorch_model*.bin")
 
 
-def hub_fault(error: BaseException) -> str:
+def _fault(error: BaseException) -> str:
     """Say what to do about an error of the hub's client, or one that it caused."""
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, HfHubHTTPError | HFValidationError):
@@ -74,5 +74,5 @@ def _download(repository: str, patterns: list[str]) -> Path:
         return Path(snapshot_download(repository, allow_patterns=patterns))
     except Exception as error:  # the hub client passes on its HTTP library's errors
         raise ModelError(
-            f"{repository} is not a folder, and cannot be fetched: {hub_fault(error)}"
+            f"{repository} is not a folder, and cannot be fetched: {_fault(error)}"
         ) from error

@@ -1,0 +1,140 @@
+"""The memory that a chain of recipes will take, worked out from shapes before any of it trains."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+import torch
+from accelerate import init_empty_weights
+from transformers import PreTrainedModel
+
+from plotllm.devices import free_bytes
+from plotllm.errors import TrainingError
+from plotllm.model.backbone import new_language_model
+from plotllm.model.checkpoints.memory import CPU, SMALL, parameter_count
+from plotllm.model.checkpoints.source import Source
+from plotllm.model.quantized import quantizable
+from plotllm.ranks import Ranks, local_size
+from plotllm.training.recipe_files import Link, read_chain
+from plotllm.training.settings import StageRecipe
+from plotllm.training.start import starting_dtype, starting_language_config
+
+TRAINED_BYTES = 16  # for each parameter: itself, its gradient and Adam's two moments, in float32
+NF4_BYTES = 0.53
+LAYER_ACTIVATIONS = 16  # what a layer keeps for the backward pass, for each token, in widths
+MORE_RANKS = 2, 4, 8
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Estimates for one stage. They leave out the small modules and the data."""
+
+    name: str
+    recipe: StageRecipe
+    llm: PreTrainedModel  # without weights
+    device: torch.device
+    ranks: int = 1
+    local_ranks: int = 1
+
+    @property
+    def device_bytes(self) -> float:
+        """For each rank, while it trains."""
+        recipe, config = self.recipe, self.llm.config
+        frozen = (parameter_count(self.llm) if recipe.language != "full" else 0) * self._itemsize
+        if recipe.language == "lora4":
+            frozen -= sum(map(parameter_count, quantizable(self.llm).values())) * (self._itemsize - NF4_BYTES)
+        if recipe.only_masks:  # no gradient passes through the language model
+            widths = LAYER_ACTIVATIONS
+        elif recipe.gradient_checkpointing:
+            widths = LAYER_ACTIVATIONS + config.num_hidden_layers
+        else:
+            widths = LAYER_ACTIVATIONS * config.num_hidden_layers
+        activations = recipe.tokens_per_pass * widths * config.hidden_size * self._itemsize
+        return (frozen + self._trained * TRAINED_BYTES) / self.ranks + activations
+
+    @property
+    def host_bytes(self) -> float:
+        """Every rank builds the whole model on the CPU, and the first builds it again to save it."""
+        count = parameter_count(self.llm)
+        saved_size = 4 if self.recipe.save_dtype in ("float32", "int8") else self._itemsize
+        return max(count * self._itemsize * self.local_ranks, count * saved_size + self._trained * 4)
+
+    def shortage(self) -> str | None:
+        on_device = self.device_bytes * (self.local_ranks if self.device == CPU else 1)
+        on_host = free_bytes(CPU) + psutil.swap_memory().free
+        places = [
+            (on_device, f"on {self.device}", free_bytes(self.device)),
+            (self.host_bytes, "of main memory to start and to save", on_host),
+        ]
+        for need, where, free in places:
+            if need > free:
+                return f"{self.name} needs about {need / 1e9:.1f} GB {where}, but {free / 1e9:.1f} GB is free"
+        return None
+
+    def changed(self, **values: object) -> "Budget":
+        return replace(self, recipe=self.recipe.model_copy(update=values))
+
+    @property
+    def _itemsize(self) -> int:
+        return starting_dtype(self.recipe, self.device).itemsize
+
+    @property
+    def _trained(self) -> int:
+        if self.recipe.only_masks or self.recipe.language == "frozen":
+            return 0
+        if self.recipe.language == "full":
+            return parameter_count(self.llm)
+        sides = sum(sum(layer.get_parameter("weight").shape) for layer in quantizable(self.llm).values())
+        return sides * self.recipe.lora.rank
+
+
+def check_memory(waiting: Sequence[Link], earlier: Path | None, ranks: Ranks) -> None:
+    """Refuse a chain with a stage that cannot fit. `earlier` is the model that it goes on from, if any."""
+    stages = [(link.name, link.recipe) for link in waiting if isinstance(link.recipe, StageRecipe)]
+    if not stages:
+        return
+    # Later stages add only a few tokens to the first one's language model.
+    first = stages[0][1]
+    start = Source.find(earlier or first.start) if first is waiting[0].recipe else None
+    with init_empty_weights(include_buffers=False):
+        llm = new_language_model(starting_language_config(first, start))
+    llm.tie_weights()
+    budgets = [Budget(name, recipe, llm, ranks.device, ranks.size, local_size()) for name, recipe in stages]
+    if refusals := [each for each in ranks.gather(_refusal(budgets)) if each]:
+        raise TrainingError(refusals[0])
+
+
+def _refusal(budgets: Sequence[Budget]) -> str | None:
+    if not (short := [each for each in budgets if each.shortage()]):
+        return None
+    worst = max(short, key=lambda each: each.device_bytes)
+    others = [each for each in budgets if each is not worst]
+    fitting = []
+
+    def offer(label: str, *chain: Budget) -> bool:
+        if fits := not any(each.shortage() for each in chain):
+            fitting.append(f"{label} ({max(each.device_bytes for each in chain) / 1e9:.0f} GB)")
+        return fits
+
+    if worst.device.type == "cuda" and worst.recipe.language != "lora4":
+        for count in (count for count in MORE_RANKS if count > worst.ranks):
+            if offer(f"torchrun on {count} such cards", *(replace(each, ranks=count) for each in budgets)):
+                break
+    lighter = {"full": ["lora", "lora4"], "lora": ["lora4"]}.get(worst.recipe.language, [])
+    changes: list[tuple[str, object]] = [
+        ("language", each) for each in lighter if each == "lora" or worst.ranks == 1
+    ]
+    changes.append(("tokens_per_pass", max(worst.recipe.tokens_per_pass // 4, 1)))
+    for key, value in changes:
+        offer(f"--set {worst.name}:{key}={value}", worst.changed(**{key: value}), *others)
+    if parameter_count(worst.llm) >= SMALL:
+        light = read_chain("finetune_7b")[-1].recipe
+        assert isinstance(light, StageRecipe)
+        offer("the recipe finetune_7b, from the released model", Budget("", light, worst.llm, worst.device))
+        fitting.append("the recipe finetune, from the bundled model")
+    return f"{worst.shortage()}. " + (
+        f"What would fit: {'; or '.join(fitting)}"
+        if fitting
+        else "Free some memory, or choose another --device"
+    )
