@@ -80,3 +80,8 @@ def locked(output: Path, *, is_folder: bool = True, wait: bool = False, leads: b
                     note(f"waiting for another plotllm command that is writing {output}")
                     stack.enter_context(lock.acquire())
         yield
+
+
+def check_new_folder(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise OutputError(f"{folder} exists and is not an empty folder; a model is never overwritten")

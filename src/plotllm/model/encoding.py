@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from plotllm.errors import ShapeError
-from plotllm.geometry.cloud import Cloud
+from plotllm.geometry.cloud import Cloud, Up
 from plotllm.geometry.partition import partition
 from plotllm.geometry.patches import Patches, make_patches
 from plotllm.geometry.regions import Regions
@@ -65,12 +65,17 @@ class PointBatch(NamedTuple):
 
 
 def patches_for(
-    config: EncoderConfig, cloud: Cloud, up: str = "z", first_center: int | None = None
+    config: EncoderConfig,
+    cloud: Cloud,
+    up: Up = "z",
+    first_center: int | None = None,
+    kept: np.ndarray | None = None,
 ) -> Patches:
     return make_patches(
         cloud,
         up=up,
         first_center=first_center,
+        kept=kept,
         points=config.points,
         patches=config.patches,
         group_size=config.group_size,
@@ -85,13 +90,15 @@ class Featuriser:
     k: int
     recipe: str
 
-    @torch.no_grad()
     def features(self, objects: Sequence[Patches]) -> np.ndarray:
         """Return float32 (B, 1 + P, D) for objects with equally many patches."""
-        like = self.encoder.cls_token
-        groups = torch.from_numpy(np.stack([patches.groups() for patches in objects])).to(like)
-        centers = torch.from_numpy(np.stack([patches.centers for patches in objects])).to(like)
-        return self.encoder(groups, centers).float().cpu().numpy()
+        return self.group_features([each.groups() for each in objects], [each.centers for each in objects])
+
+    @torch.no_grad()
+    def group_features(self, groups: Sequence[np.ndarray], centers: Sequence[np.ndarray]) -> np.ndarray:
+        """The same, from each object's gathered groups and its centres."""
+        inputs = (torch.from_numpy(np.stack(each)).to(self.encoder.cls_token) for each in (groups, centers))
+        return self.encoder(*inputs).float().cpu().numpy()
 
     def partitioned(self, centers: np.ndarray, features: np.ndarray) -> Encoding:
         if len(centers) < self.k:
