@@ -121,12 +121,13 @@ def test_a_full_disk_gets_one_message(describe, folder, out, monkeypatch):
     assert status == 2 and f"cannot write {out}: No space left" in notes
 
 
-def test_columns_are_part_of_a_batchs_question(describe, tmp_path, out):
+def test_other_columns_give_another_answer(describe, tmp_path, out):
     path = tmp_path / "a.csv"
     np.savetxt(path, np.tile(blob(0)[:, :3], 2), delimiter=",", header="x1,y1,z1,x2,y2,z2", comments="")
     assert describe(path)[0] == 1 and "--columns x1,y1,z1" in rows(out)[0]["error"]
     assert describe(path, "--columns", "x2,y2,z2")[0] == 0
-    assert describe(path, "--columns", "x1,y1,z1")[0] == 2
+    assert "earlier" in describe(path, "--columns", "x2,y2,z2")[1]
+    assert "earlier" not in describe(path, "--columns", "x1,y1,z1")[1] and len(rows(out)) == 1
 
 
 def test_a_folder_named_bundled_counts_only_with_a_model_in_it(tmp_path, monkeypatch):

@@ -20,6 +20,7 @@ def ask(
     question: Annotated[str, Argument(help="It may cite regions as <part_3>.", show_default=False)],
     model: o.ModelName = None,
     up: o.Up = None,
+    columns: o.Columns = None,
     json: o.Json = False,
     out: o.Out = None,
     separate: o.Separate = False,
@@ -35,7 +36,7 @@ def ask(
     """Ask one question about a 3D file."""
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, columns)
     answer = job.open(file).ask(question, max_new_tokens, temperature, seed)
     job.show(answer, answer.text)
 
@@ -46,6 +47,7 @@ def find(
     ],
     model: o.ModelName = None,
     up: o.Up = None,
+    columns: o.Columns = None,
     json: o.Json = False,
     out: o.Out = None,
     separate: o.Separate = False,
@@ -66,7 +68,7 @@ def find(
     from plotllm.cli.job import Job
     from plotllm.progress import note
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, columns)
     paths, phrases = _split_arguments(arguments)
 
     def answer(opened: "Object") -> "Selection | Selections":
@@ -89,6 +91,7 @@ def describe(
     parts: Annotated[str | None, Option(help="Slots, such as 1,4. [default: the whole object]")] = None,
     model: o.ModelName = None,
     up: o.Up = None,
+    columns: o.Columns = None,
     json: o.Json = False,
     out: o.Out = None,
     separate: o.Separate = False,
@@ -108,7 +111,7 @@ def describe(
     from plotllm.cli.batch import is_batch, run_batch
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, columns)
     slots = None if parts is None else _parse_slots(parts)
 
     def answer(opened: "Object") -> "Answer":
@@ -124,6 +127,7 @@ def chat(
     file: o.File,
     model: o.ModelName = None,
     up: o.Up = None,
+    columns: o.Columns = None,
     json: o.Json = False,
     out: o.Out = None,
     separate: o.Separate = False,
@@ -143,7 +147,7 @@ def chat(
     from plotllm.cli.job import Job
     from plotllm.progress import note
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, columns)
     conversation = job.open(file).chat()
     for question in _questions():
         if question == "/new":
@@ -165,6 +169,7 @@ def regions(
     file: o.File,
     model: o.ModelName = None,
     up: o.Up = None,
+    columns: o.Columns = None,
     json: o.Json = False,
     out: o.Out = None,
     separate: o.Separate = False,
@@ -177,7 +182,7 @@ def regions(
     """Show or export the regions that <part_0>, <part_1>, ... stand for."""
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
+    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, columns)
     opened = job.open(file)
     table = opened.to_dict()
     lines = [

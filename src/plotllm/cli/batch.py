@@ -13,6 +13,7 @@ import typer
 from plotllm.atomic import atomic_path, locked, writing
 from plotllm.cli.job import Job, print_result
 from plotllm.errors import OutputError, SettingError, ShapeError
+from plotllm.files.kinds import READERS
 from plotllm.files.listing import PACK_SUFFIX, shape_files
 from plotllm.files.source import file_stamp, is_unchanged
 from plotllm.progress import note, progress
@@ -48,11 +49,10 @@ def run_batch(
     for problem in unreadable:
         note(f"error: {problem}")
     model = job.model
-    chosen = [job.columns] if job.columns else []  # absent otherwise, as in the files of 0.2.0
-    settings = digest([model.name, model.fingerprint(), model.dtype, job.up, question, *chosen])
+    settings = digest([model.name, model.fingerprint(), model.dtype, job.up, question])
     failed = 0
     with locked(out, is_folder=False) if out else nullcontext():
-        done = _resume(out, settings, files) if out else set()
+        done = _resume(out, settings, files, job) if out else set()
         with progress("Files", len(files), len(done), show=bool(out) or not sys.stdout.isatty()) as advance:
             for place in (place for place in files if place not in done):
                 row = {"settings": settings, **_answered(files[place], job, answer), "path": place}
@@ -92,10 +92,21 @@ def _answered(file: Path, job: Job, answer: Callable[["Object"], "Showable"]) ->
     try:
         shape = job.read(file)
         result = answer(job.model.open(file if shape is None else shape, job.up)).to_dict()
-        return {**result, "stamp": file_stamp(file) if shape is None else shape.stamp}
+        chosen = {"columns": columns} if (columns := _columns(file, job)) else {}
+        return {**result, **chosen, "stamp": file_stamp(file) if shape is None else shape.stamp}
     except ShapeError as error:
         note(f"error: {error}")
         return {"file": str(file), "error": str(error), "stamp": None}
+
+
+def _columns(file: Path, job: Job) -> str | None:
+    """Choosing columns changes the answers of text clouds only, so the others are kept."""
+    return job.columns if READERS.get(file.suffix.lower()) in ("text", "archive") else None
+
+
+def _is_current(row: Row, file: Path, job: Job) -> bool:
+    is_same_reading = "error" not in row and row.get("columns") == _columns(file, job)
+    return is_same_reading and is_unchanged(file, row.get("stamp"))
 
 
 def _append(line: str, out: Path | None) -> None:
@@ -106,14 +117,14 @@ def _append(line: str, out: Path | None) -> None:
         file.write(line + "\n")
 
 
-def _resume(out: Path, settings: str, files: dict[str, Path]) -> set[str]:
+def _resume(out: Path, settings: str, files: dict[str, Path], job: Job) -> set[str]:
     """Drop a half-written line and those of failed or changed files. Return the places that are done."""
     rows, is_whole = _read_rows(out, settings)
     kept, done = [], set()
     for row, place in zip(rows, _places(rows, files), strict=True):
         if place is None:
             kept.append(row)
-        elif place not in done and "error" not in row and is_unchanged(files[place], row.get("stamp")):
+        elif place not in done and _is_current(row, files[place], job):
             kept.append(row)
             done.add(place)
     if len(kept) < len(rows) or not is_whole:

@@ -20,6 +20,9 @@ GroupPatches = Annotated[bool, Option("--group-patches", help="For the paper's g
 Up = Annotated[
     str | None, Option(help="The up axis: x, y, z, -x, -y, -z. [default: y for glTF and OBJ, else z]")
 ]
+Columns = Annotated[
+    str | None, Option(help="A text cloud's x,y,z and perhaps r,g,b, by name or by number from 1: 2,3,4.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Out = Annotated[
     list[Path] | None, Option("--out", help="Save as .png, .glb, .ply or .json. May be repeated.")

@@ -19,7 +19,7 @@ def understated(counts: str) -> ShapeError:
 def check_last_number(path: Path, separator: str | None = None) -> None:
     """Refuse a table of points whose last number is shorter than every one above it, and ends the file."""
     *above, last = [line.split(separator) for line in _unfinished_lines(path)] or [[]]
-    column = [row[-1] for row in above if row and len(row) == len(last) and row[-1][-1:].isdigit()]
+    column = [row[-1] for row in above if row and len(row) == len(last)]
     if len(column) >= _ENOUGH_ROWS and _length(last[-1]) < min(map(_length, column)):
         raise _cut_short(last[-1])
 
@@ -39,11 +39,13 @@ def check_last_face(path: Path, vertices: np.ndarray, corners: np.ndarray) -> No
 
 
 def _unfinished_lines(path: Path) -> list[str]:
-    """Return a text file's last lines, or none if it ends with a line end and so is surely whole."""
+    """Return a text file's last rows, or none if it ends with a line end and so is surely whole."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
         tail = file.read().replace(b"\0", b"").decode("ascii", errors="replace")
-    return tail.splitlines()[1:] if re.search(r"[\d.]\Z", tail[-1:]) else []
+    if not re.fullmatch(r"[\d.]", tail[-1:]):
+        return []
+    return [line for line in tail.splitlines()[1:] if not line[:1].isalpha()]  # without any header
 
 
 def _length(number: str) -> tuple[bool, int]:
