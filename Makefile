@@ -5,9 +5,9 @@ BIN = .venv/bin
 
 demo: .venv/installed
 	$(BIN)/python -m plotllm.examples demo
-	$(BIN)/plotllm describe demo/chair.glb
-	$(BIN)/plotllm find demo/chair.glb "the backrest" "the part you sit on" "legs" "wings" --out demo/chair.png
-	$(BIN)/plotllm ask demo/chair.glb "What is <part_3> for?"
+	$(BIN)/plotllm describe demo/bicycle.glb
+	$(BIN)/plotllm find demo/bicycle.glb "the wheels" "the part you sit on" "the handlebar" "the wings" --out demo/bicycle.png
+	$(BIN)/plotllm ask demo/bicycle.glb "What is <part_3>?"
 
 test: .venv/installed-all
 	$(BIN)/python scripts/wordnet.py

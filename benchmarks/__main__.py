@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 NAMES = ["geometry", "files", "command", "questions", "prepare", "training", "evaluation", "server"]
-NAMES += ["masks", "decoding", "loading", "llamacpp", "accuracy", "peaks"]
+NAMES += ["views", "masks", "decoding", "loading", "llamacpp", "accuracy", "peaks"]
 
 
 def main() -> None:
@@ -37,4 +37,5 @@ def main() -> None:
     print(json.dumps({"benchmark": name, "speedup": round(speedup, 2), "rows": rows}))
 
 
-main()
+if __name__ == "__main__":
+    main()

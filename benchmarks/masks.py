@@ -23,7 +23,7 @@ def decoded(whole: plotllm.Object, template: str) -> list[tuple[list[int], int]]
 
 
 def run() -> tuple[list[dict[str, object]], float]:
-    model = plotllm.load()
+    model = plotllm.load("bundled")
     mesh = trimesh.util.concatenate(examples.chair().dump())
     sources = {
         "the example chair": examples.chair(),

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from plotllm.inference.segmentation import Segmentation
 
 from plotllm.data.labelled import LabelledShape, read_part_shards
-from plotllm.inference.segmentation import Segmentation
 from plotllm.model.checkpoints.encoders import load_featuriser, load_segmenter
 from plotllm.model.checkpoints.source import Source
 from plotllm.model.encoding import patches_for

@@ -11,7 +11,7 @@ IMAGES = Path(__file__).parents[1] / "docs/images"
 
 
 def main() -> None:
-    model = plotllm.load(device="cpu")
+    model = plotllm.load("bundled", device="cpu")
     seat, plane = (model.open(make(), up="y") for make in (chair, airplane))
     pictures = {
         "chair": seat.find(["the backrest", "the part you sit on", "the front legs"]),

@@ -14,7 +14,7 @@ from plotllm.examples import write_example
 
 @pytest.fixture(scope="module")
 def model():
-    return plotllm.load(device="cpu")
+    return plotllm.load("bundled", device="cpu")
 
 
 @pytest.fixture(scope="module")

@@ -47,10 +47,12 @@ def test_an_installed_copy_finds_a_part(origin, read_only, tmp_path):
         nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / "home"))
         environment |= nowhere | {"TMPDIR": str(tmp_path)}
     chair = write_example("chair", tmp_path)
-    found = run(site / "bin/plotllm", "find", chair, "the backrest", "--json", cwd=tmp_path, env=environment)
+    model = "bundled" if read_only else "general"  # without a home there is no cache of downloads
+    command = site / "bin/plotllm", "find", chair, "the backrest", "--json", "--model", model
+    found = run(*command, cwd=tmp_path, env=environment)
     assert json.loads(found.stdout)["slots"] and found.stderr.count("compiling") == 1
     assert list((tmp_path if read_only else site).rglob("*.nbi")), "the copy should have kept its kernels"
-    assert sum(file.stat().st_size for file in (site / "plotllm/bundled").iterdir()) <= 25e6
+    assert sum(file.stat().st_size for file in (site / "plotllm" / model).iterdir()) <= 25e6
     assert (site / "plotllm/training/recipes/bundled.toml").exists()
     (installed,) = distributions(path=[str(site)])
     assert (

@@ -21,6 +21,7 @@ OAK, WALNUT, TEAL, CREAM, SLATE = (
     (232, 226, 212),
     (96, 108, 124),
 )
+STEEL, RUBBER = (185, 190, 196), (40, 40, 44)
 Y_UP = transformations.rotation_matrix(-np.pi / 2, [1, 0, 0])
 
 
@@ -55,11 +56,52 @@ def airplane() -> Scene:
     )
 
 
-EXAMPLES: dict[str, Callable[[], Scene]] = {"chair": chair, "mug": mug, "airplane": airplane}
+def bicycle() -> Scene:
+    """Its nodes say nothing about its parts, so a model has only its looks to go by."""
+    rear, front, crank = (0, 0.34, -0.52), (0, 0.34, 0.54), (0, 0.29, -0.1)
+    seat, head, crown, stem = (0, 0.8, -0.24), (0, 0.84, 0.36), (0, 0.71, 0.4), (0, 0.98, 0.32)
+    tubes = [_rod(*ends, 0.018) for ends in ((crank, seat), (seat, head), (crank, crown), (crown, head))]
+    steel = [
+        _rod(seat, (0, 0.93, -0.275), 0.012),
+        _rod(head, stem, 0.012),
+        _ring(0.08, 0.008, (0.05, *crank[1:])),
+    ]
+    steel.append(_rod((-0.27, *stem[1:]), (0.27, *stem[1:]), 0.012))
+    rubber, wheels = [], []
+    for side in (-1, 1):
+        tubes += [_rod(start, (0.05 * side, *rear[1:]), 0.009) for start in (seat, crank)]
+        tubes.append(_rod((0.035 * side, *crown[1:]), (0.05 * side, *front[1:]), 0.012))
+        pedal = (0.07 * side, crank[1] + 0.11 * side, crank[2] + 0.11 * side)
+        steel.append(_rod((0.07 * side, *crank[1:]), pedal, 0.009))
+        rubber.append(_box((0.09, 0.02, 0.07), (0.125 * side, *pedal[1:])))
+        rubber.append(_rod((0.18 * side, *stem[1:]), (0.29 * side, *stem[1:]), 0.018))
+    for hub in (rear, front):
+        rubber.append(_ring(0.32, 0.022, hub))
+        wheels += [_ring(0.295, 0.011, hub), _rod((-0.045, *hub[1:]), (0.045, *hub[1:]), 0.018)]
+        for angle in np.linspace(0, 2 * np.pi, 16, endpoint=False):
+            end = (0, hub[1] + 0.29 * np.cos(angle), hub[2] + 0.29 * np.sin(angle))
+            wheels.append(creation.cylinder(0.002, segment=[hub, end], sections=6))
+    saddle = creation.icosphere(3)
+    x, y, z = saddle.vertices.T
+    saddle.vertices = np.column_stack([x * (0.065 - 0.04 * z), 0.95 + 0.028 * y, 0.14 * z - 0.27])
+    return _scene(
+        mesh_0=(tubes, TEAL),
+        mesh_1=(steel + wheels, STEEL),
+        mesh_2=(rubber, RUBBER),
+        mesh_3=([saddle], WALNUT),
+    )
+
+
+EXAMPLES: dict[str, Callable[[], Scene]] = {
+    "chair": chair,
+    "mug": mug,
+    "airplane": airplane,
+    "bicycle": bicycle,
+}
 
 
 def write_example(name: str, folder: Path) -> Path:
-    """Write `<name>.glb`, which is +Y up and has one named node for each part."""
+    """Write `<name>.glb`, which is +Y up and, but for the bicycle, has one named node for each part."""
     path = folder / f"{name}.glb"
     with atomic_path(path) as scratch:
         EXAMPLES[name]().export(scratch)
@@ -77,6 +119,12 @@ def _box(size: Sequence[float], middle: Sequence[float]) -> Trimesh:
 
 def _rod(start: Sequence[float], end: Sequence[float], radius: float) -> Trimesh:
     return _refined(creation.cylinder(radius, segment=[start, end], sections=16), 0.06)
+
+
+def _ring(radius: float, thickness: float, middle: Sequence[float]) -> Trimesh:
+    """A torus about the X axis."""
+    placed = transformations.compose_matrix(angles=(0, np.pi / 2, 0), translate=middle)
+    return creation.torus(radius, thickness, 64, 12, transform=placed)
 
 
 def _fin(root: Sequence[float], tip: Sequence[float], root_chord: float, tip_chord: float) -> Trimesh:

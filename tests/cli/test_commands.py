@@ -15,6 +15,14 @@ import plotllm
 from plotllm.examples import write_example
 
 
+@pytest.fixture
+def plotllm_command(plotllm_command):
+    """These commands are the same for every model, and the bundled one is the quickest."""
+    return lambda *words, **options: plotllm_command(
+        *words, *([] if "--model" in words else ["--model", "bundled"]), **options
+    )
+
+
 @pytest.fixture(scope="module")
 def chair(tmp_path_factory):
     return write_example("chair", tmp_path_factory.mktemp("example"))
@@ -22,7 +30,7 @@ def chair(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def opened(chair):
-    return plotllm.load().open(chair)
+    return plotllm.load("bundled").open(chair)
 
 
 def node_names(glb):

@@ -11,10 +11,10 @@ from small_data import dialogue, named_scenes, read, write, write_part_shards, w
 import plotllm
 from plotllm.data.annotations import read_rows
 from plotllm.data.features import open_features, pair
-from plotllm.files.names import plain_name
 from plotllm.data.shapes import ShapeFolder
 from plotllm.data.slots import Overlap
 from plotllm.files import read_shape
+from plotllm.files.names import plain_name
 
 
 def lines_of(folder):

@@ -13,6 +13,7 @@ from plotllm import PlotLLMError
 from plotllm.engines.decoding import Decoding, Sampler
 from plotllm.model.backbone import check_backbone, language_config, new_language_model
 from plotllm.model.encoding import PointBatch
+from plotllm.model.text import cited_slots
 
 QUESTIONS = ["What?", "What is <part_3> for, and why is it there?", "What?", "Où est-ce?"]
 
@@ -178,10 +179,8 @@ def test_a_mesh_has_a_label_for_each_face():
 
 
 def test_cited_runs_become_named_parts(thing):
-    ids = thing.respondent.network.text.tokenizer.encode(
-        "seat: <part_1> <part_0>; also <part_4>, and <part_2> <part_9>"
-    )
-    answer = thing.read_answer("What?", ids)
+    text = "seat: <part_1> <part_0>; also <part_4>, and <part_2> <part_9>"
+    answer = plotllm.Answer(text, thing.known_slots(cited_slots(text)), [], "What?", thing)
     assert answer.slots == [0, 1, 2, 4]
     assert [(part.name, part.slots) for part in answer.parts] == [
         ("seat", [0, 1]),

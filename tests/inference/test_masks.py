@@ -13,7 +13,7 @@ from plotllm import examples
 
 @pytest.fixture(scope="module")
 def model():
-    return plotllm.load(device="cpu")
+    return plotllm.load("bundled", device="cpu")
 
 
 @pytest.fixture(scope="module")

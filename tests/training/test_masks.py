@@ -66,7 +66,7 @@ def test_the_bundled_recipes_learn_from_part_labels(trained, data, losses):
     for name in ("bundled_encoder", "bundled_dialogues"):
         curve = losses(data / "runs" / name)
         assert np.mean(curve[-3:]) < np.mean(curve[:3])
-    model, shipped = plotllm.load(trained), plotllm.load()
+    model, shipped = plotllm.load(trained), plotllm.load("bundled")
     learnt = {"encoder": True, "masks": {"names", "categories"}}
     assert model.config.model_dump(exclude=learnt) == shipped.config.model_dump(exclude=learnt)
     assert model.network.llm.config.num_hidden_layers == 1 and model.network.llm.config.vocab_size < 1200
@@ -115,13 +115,13 @@ def test_a_head_on_a_frozen_checkpoint_leaves_its_answers_alone(checkpoint, data
     cloud = read_part_shards(data / "parts", "val")[0].cloud
     plain, finer = before.open(cloud), after.open(cloud)
     assert finer.find("the leg").slots == plain.find("the leg").slots and not finer.unsure
-    name = finer.segmentation.names[0]
+    name = finer.selector.finder.names[0]
     (fine,) = finer.refined([finer.select(range(16), name)])
     assert fine.mask.any() and len(np.unique(fine.scores)) > 512
 
 
 def test_the_head_stays_under_a_million_parameters_at_the_released_size():
-    head = MaskHead(384, 4096, plotllm.load().config.masks)
+    head = MaskHead(384, 4096, plotllm.load("bundled").config.masks)
     assert sum(each.numel() for each in head.parameters()) < 1e6
 
 

@@ -24,7 +24,7 @@ def chair_file(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def model():
-    return plotllm.load(device="cpu", dtype="float32")
+    return plotllm.load("bundled", device="cpu", dtype="float32")
 
 
 @pytest.fixture(scope="package")

@@ -30,12 +30,15 @@ def ask(
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
     engine: o.Engine = None,
+    finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Ask one question about a 3D file."""
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
+    job = Job(
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder=finder
+    )
     answer = job.open(file).ask(question, max_new_tokens, temperature, seed)
     job.show(answer, answer.text)
 
@@ -56,6 +59,7 @@ def find(
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
     engine: o.Engine = None,
+    finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Select the part that each phrase describes.
@@ -66,7 +70,9 @@ def find(
     from plotllm.cli.job import Job
     from plotllm.progress import note
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
+    job = Job(
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder=finder
+    )
     paths, phrases = _split_arguments(arguments)
 
     def answer(opened: "Object") -> "Selection | Selections":
@@ -77,11 +83,18 @@ def find(
     if is_batch(paths, job):
         return run_batch(paths, job, ["find", phrases, *["instances"] * instances], answer)
     found = answer(job.open(paths[0]))
-    job.show(found, "\n".join(map(_summary, found if isinstance(found, list) else [found])))
-    if found.unsure:
-        from plotllm.model.text import UNSURE
+    from plotllm.inference.results import reading_note  # not before a bad file has been refused
 
-        note(UNSURE)
+    job.show(found, "\n".join(map(_summary, found if isinstance(found, list) else [found])))
+    for each in found if isinstance(found, list) else [found]:
+        if (
+            each.slots
+            and not instances
+            and (remark := reading_note(each.name, each.meaning, each.confidence))
+        ):
+            note(f"{each.name}: {remark}")
+    if found.unsure:
+        note(found.object.doubt)
 
 
 def describe(
@@ -99,6 +112,7 @@ def describe(
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
     engine: o.Engine = None,
+    finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Describe an object, or some of its regions.
@@ -108,7 +122,9 @@ def describe(
     from plotllm.cli.batch import is_batch, run_batch
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
+    job = Job(
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder=finder
+    )
     slots = None if parts is None else _parse_slots(parts)
 
     def answer(opened: "Object") -> "Answer":
@@ -134,6 +150,7 @@ def chat(
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
     engine: o.Engine = None,
+    finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Talk about a 3D file, one question a line.
@@ -143,7 +160,9 @@ def chat(
     from plotllm.cli.job import Job
     from plotllm.progress import note
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
+    job = Job(
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder=finder
+    )
     conversation = job.open(file).chat()
     for question in _questions():
         if question == "/new":
@@ -172,12 +191,15 @@ def regions(
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
     engine: o.Engine = None,
+    finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Show or export the regions that <part_0>, <part_1>, ... stand for."""
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine)
+    job = Job(
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder=finder
+    )
     opened = job.open(file)
     table = opened.to_dict()
     lines = [
@@ -214,6 +236,8 @@ def _parse_slots(text: str) -> list[int]:
 def _summary(selection: "Selection") -> str:
     from plotllm.model.tokenizer import part_token
 
+    if selection.meaning == "" and not selection.slots:
+        return f"{selection.name}: not understood ({selection.text})"
     if not selection.slots:
         return f"{selection.name}: not found" + f" ({selection.text})" * bool(selection.text)
     return f"{selection.name}: {' '.join(map(part_token, selection.slots))}"

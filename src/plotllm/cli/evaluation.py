@@ -26,7 +26,7 @@ JudgeRetries = Annotated[int, Option(min=0, help="For each request.")]
 
 def evaluate(
     data: Annotated[Path, Argument(help="A dataset's folder, or one file of questions.")],
-    model: o.ModelName = None,
+    model: o.PaperModel = None,
     out: Annotated[Path | None, Option(help="The folder to write. [default: one in runs/evaluation]")] = None,
     only: Annotated[str, Option(help="Among c2s, s2c, objaverse and grin. [default: all present]")] = "",
     metrics: Metrics = METRICS,
@@ -72,7 +72,9 @@ def evaluate(
     ranks = Ranks.join(device)
     # One process leaves an unnamed device to `load`, which knows what the model fits on.
     wanted = ranks.device if ranks.size > 1 else device
-    loaded = plotllm.load(model, wanted, dtype, quantize, engine=engine, group_patches=group_patches)
+    loaded = plotllm.load(
+        model or "bundled", wanted, dtype, quantize, engine=engine, group_patches=group_patches
+    )
     if entry := run.evaluate(loaded, data, out, options, scoring, ranks):
         print_tables([entry, Entry.from_paper()])
         note(f"result files and report.html are in {entry.folder}")

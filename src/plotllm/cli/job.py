@@ -12,7 +12,7 @@ from plotllm.cli.startup import preload
 from plotllm.errors import SettingError
 from plotllm.files import check_output, read_shape
 from plotllm.files.listing import PACK_SUFFIX
-from plotllm.geometry.cloud import up_axis
+from plotllm.geometry.cloud import Up, parse_up
 from plotllm.progress import note
 
 if TYPE_CHECKING:
@@ -26,14 +26,15 @@ class Job:
     dtype: str | None
     quantize: str | None
     group_patches: bool
-    up: str | None
+    up: Up | None
     as_json: bool
     outs: Sequence[Path]
     separate: bool
     engine: str | None = None
+    finder: str | None = None
 
     def __post_init__(self) -> None:
-        self.up = None if self.up is None else up_axis(self.up)
+        self.up = None if self.up is None else parse_up(self.up)
         if self.separate and not self.outs:
             raise SettingError("--separate needs --out, whose name the parts' files start with")
 
@@ -46,9 +47,10 @@ class Job:
             self.dtype,
             self.quantize,
             engine=self.engine,
+            finder=self.finder,
             group_patches=self.group_patches,
         )
-        note(f"model: {model.name} ({model.engine.summary})")
+        note(f"model: {model.name} ({model.summary})")
         return model
 
     def open(self, file: Path) -> "plotllm.Object":
@@ -56,9 +58,15 @@ class Job:
         shape = None if file.name.lower().endswith(PACK_SUFFIX) else read_shape(file)
         for out in self.outs:
             check_output(out, shape)
+        if shape is None and self.model_name is None:
+            self.model_name = "bundled"  # a pack holds a point encoder's features
         opened = self.model.open(file if shape is None else shape, self.up)
         if self.up is None and shape is not None:
-            note(f"{shape.name}: assuming +{opened.up.upper()} is up (change with --up)")
+            how = "estimated that" if opened.up_origin == "estimated" else "assuming"
+            axis = opened.up.upper() if "-" in opened.up else f"+{opened.up.upper()}"
+            note(f"{shape.name}: {how} {axis} is up (change with --up)")
+        for notice in opened.notices:
+            note(f"{opened.shape.name}: {notice}")
         return opened
 
     def show(self, result: "Showable", text: str | None) -> None:

@@ -6,7 +6,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 File = Annotated[Path, Argument(help="A 3D file, or a released .pack.npz.", show_default=False)]
-ModelName = Annotated[str | None, Option("--model", help="A folder or hub id. [default: the bundled model]")]
+ModelName = Annotated[
+    str | None, Option("--model", help="general, bundled, a folder or a hub id. [default: general]")
+]
+PaperModel = Annotated[str | None, Option("--model", help="A folder or hub id. [default: bundled]")]
+Finder = Annotated[
+    str | None,
+    Option(help="views, for masks of any part with any model; or points. [default: the model's own]"),
+]
 Device = Annotated[str | None, Option(help="cpu, cuda or mps. [default: the best present]")]
 Dtype = Annotated[str | None, Option(help="float32, bfloat16 or float16. [default: the fastest that fits]")]
 Quantize = Annotated[
@@ -18,7 +25,7 @@ Engine = Annotated[
 ]
 GroupPatches = Annotated[bool, Option("--group-patches", help="For the paper's grouping-only checkpoint.")]
 Up = Annotated[
-    str | None, Option(help="The up axis: x, y, z, -x, -y, -z. [default: y for glTF and OBJ, else z]")
+    str | None, Option(help="x, y, z, -x, -y, -z, or a vector such as 0,1,0.2. [default: the file's own]")
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Out = Annotated[

@@ -9,25 +9,38 @@ from plotllm.cli import options as o
 
 
 def eval_parts(
-    parts: Annotated[Path, Argument(help="A folder of part-labelled shards.")],
+    parts: Annotated[
+        Path, Argument(help="A folder of part-labelled shards or meshes, or of meshes with named parts.")
+    ],
     model: o.ModelName = None,
     split: str = "val",
     out: Annotated[Path | None, Option(help="Also write the scores to this JSON file.")] = None,
-    changes: Annotated[bool, Option(help="Also turn each shape, drop its colour and thin it.")] = True,
+    changes: Annotated[bool, Option(help="Also score turned, thinned and cluttered copies.")] = True,
+    finder: o.Finder = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
     engine: o.Engine = None,
 ) -> None:
-    """Score `find` and `describe` against labelled points, in plain and held-out wordings."""
+    """Score `find` and `describe` against labelled points or faces, in plain and held-out wordings."""
     import plotllm
     from plotllm.data.labelled import read_part_shards
+    from plotllm.data.meshes import has_shards
+    from plotllm.data.part_meshes import read_part_meshes
+    from plotllm.evaluation.part_masks import evaluate_meshes
     from plotllm.evaluation.parts import evaluate_parts
     from plotllm.evaluation.terminal import print_measures
     from plotllm.records import write_json
 
-    shapes = read_part_shards(parts, split)
-    scores = evaluate_parts(plotllm.load(model, device, dtype, quantize, engine=engine), shapes, changes)
+    def loaded() -> plotllm.Model:
+        return plotllm.load(model, device, dtype, quantize, finder=finder)
+
+    if has_shards(parts):
+        shapes = read_part_shards(parts, split)
+        scores = evaluate_parts(loaded(), shapes, changes)
+    else:
+        meshes = read_part_meshes(parts, split)
+        scores = evaluate_meshes(loaded(), meshes, changes)
     print_measures(scores)
     if out:
         write_json(out, scores)

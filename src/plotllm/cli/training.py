@@ -19,7 +19,7 @@ Folder = Annotated[Path, Option("--out", help="The folder to write.", show_defau
 def prepare(
     shapes: Annotated[Path, Argument(help="A folder of 3D files, or a 3DCoMPaT HDF5 file.")],
     out: Folder,
-    model: o.ModelName = None,
+    model: o.PaperModel = None,
     k: o.K = None,
     partition: o.Recipe = None,
     up: o.Up = None,
@@ -43,7 +43,7 @@ def build_qa(
         Path, Argument(help="Meshes with named parts, raw PartVerse, or part-labelled shards.")
     ],
     out: Folder,
-    model: o.ModelName = None,
+    model: o.PaperModel = None,
     clouds: Annotated[Path | None, Option(help="For PartVerse: the folder of PointLLM's clouds.")] = None,
     features: Annotated[Path | None, Option(help="Packs or a store to use. [default: made in OUT]")] = None,
     k: o.K = None,

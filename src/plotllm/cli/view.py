@@ -32,6 +32,7 @@ def view(
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
     engine: o.Engine = None,
+    finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Click parts and chat in the browser, and serve the HTTP API."""
@@ -55,8 +56,10 @@ def view(
         outs=[],
         separate=False,
         engine=engine,
+        finder=finder,
     )
     with address.listen() as listener:
         serve = require("plotllm.web.server", "web").serve
         limits, path = Limits(upload_mb, memory_mb, disk_mb), file and file.expanduser().absolute()
+        job.model.download()
         serve(job.model, address, listener, limits, path, job.up, browser=not no_browser)

@@ -1,5 +1,6 @@
 """Part labels for generated dialogues: from shards, or from a folder of meshes with named parts."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -12,23 +13,31 @@ from plotllm.geometry.cloud import Cloud
 from plotllm.geometry.patches import make_patches
 
 CATEGORY = "object"  # of a mesh that is in no subfolder
+HELD_OUT, LEAST_TO_HOLD_OUT = 0.1, 3
 
 
 def label_files(folder: Path) -> list[Path]:
     """Return the files whose change means other labels."""
     return (
         sorted(folder.glob("*.json"))
-        if _has_shards(folder)
+        if has_shards(folder)
         else [folder / name for name in shape_files(folder)]
     )
 
 
 def read_labelled(folder: Path, split: str) -> list[LabelledShape]:
-    """Meshes are all for training. The subfolder that holds one names its category."""
-    if _has_shards(folder):
+    """Of a folder of meshes, a tenth is held out: those with the fewest names that no other has."""
+    if has_shards(folder):
         return read_part_shards(folder, split)
-    if split != "train":
-        return []
+    shapes = read_named_meshes(folder)
+    counts = Counter(name for shape in shapes for name in shape.names)
+    spare = sorted(shapes, key=lambda shape: sum(counts[name] == 1 for name in shape.names))
+    held_out = spare[: max(round(HELD_OUT * len(shapes)), len(shapes) >= LEAST_TO_HOLD_OUT)]
+    return [shape for shape in shapes if (shape in held_out) == (split != "train")]
+
+
+def read_named_meshes(folder: Path) -> list[LabelledShape]:
+    """The subfolder that holds a mesh names its category."""
     meshes, shapes = NamedMeshes(folder), []
     for object_id in sorted(meshes.ids):
         shape = meshes.shapes.read(object_id)
@@ -49,5 +58,5 @@ def read_labelled(folder: Path, split: str) -> list[LabelledShape]:
     return shapes
 
 
-def _has_shards(folder: Path) -> bool:
+def has_shards(folder: Path) -> bool:
     return any(folder.glob("*.npz")) or not any(shape_files(folder))

@@ -11,6 +11,7 @@ from plotllm.data.labelled import UNNAMED
 from plotllm.errors import DataError
 from plotllm.files import Shape, point_shape, read_shape
 from plotllm.files.listing import shape_files
+from plotllm.files.materials import Material
 from plotllm.files.names import plain_name
 from plotllm.files.picture.views import camera
 from plotllm.files.pieces import Node
@@ -66,7 +67,9 @@ class Specimen:
                 each,
                 nodes=[Node() for _ in each.nodes],
                 bones=[Node() for _ in each.bones],
-                materials=[material and replace(material, name="") for material in each.materials],
+                materials=[
+                    material and Material(material.gltf | {"name": ""}) for material in each.materials
+                ],
                 material_name="",
             )
             for each in self.shape.pieces

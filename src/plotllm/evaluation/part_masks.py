@@ -89,7 +89,7 @@ def _plain(model: Model, mesh: PartMesh, truth: Truth, wordings: dict[str, Any])
     best = [max((truth.iou(mask, part) for mask in listed), default=0) for part in truth.large]
     yield "Best IoU among parts()", float(np.mean(best))
     yield from (("IoU of parts under 1% of the area", truth.iou(masks[part], part)) for part in truth.small)
-    yield from (("Present parts found", masks[part].any()) for part in truth.large)
+    yield from (("Present parts found", bool(masks[part].any())) for part in truth.large)
     yield from (
         ("Absent parts left empty", not opened.find(f"the {name}").slots)
         for name in wordings.get("absent", [])

@@ -52,7 +52,7 @@ class Surface:
         return PointIndex(self.xyz).nearest(self.xyz, NEIGHBOURS)[0]
 
     def pieces(self, mask: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-        """Number the connected pieces of `mask` from the largest down; -1 elsewhere. None spans two `groups`."""
+        """Number the connected pieces of `mask` within `groups`, from the largest down; -1 elsewhere."""
         rows, pieces = np.flatnonzero(mask), np.full(len(mask), -1)
         if not len(rows):
             return pieces

@@ -17,26 +17,27 @@ from plotllm.model.text import (
     check_slots,
     cite,
     cited_slots,
-    list_slots,
 )
+from plotllm.model.tokenizer import part_token
+from plotllm.parts.eyes import Impression
 from plotllm.parts.finder import Found
 from plotllm.parts.phrases import LONGEST_PHRASE, WHOLE, bare, is_noun, tidy
 from plotllm.parts.selecting import Selector
 from plotllm.parts.towers import END
-from plotllm.parts.view_finder import ViewFinder
 
 SURE, RIVAL = 0.8, 0.04  # the chance at which a kind is simply stated, and at which another is mentioned
 MOST_KINDS = 3
+MAIN_COLOUR = 0.7  # of the surface
 OF_SLOTS, OF_PART = 0.15, 0.5  # slots cover a part if it is this much of them, or they this much of it
 CANNOT = (
     "I cannot answer that from the shape. I can say what the object is, list its parts, "
     "and say where a part is, what it is, what colour it has and how many there are."
 )
 _IT = r"(?:it|this|that|they|them|these|those)"
+_OBJECT = rf"(?:{_IT}|(?:the|this) (?:3d )?(?:object|model|shape|thing))"
 _WHAT = re.compile(
-    rf"(?:caption|describe|tell me about|summari[sz]e)(?: (?:{_IT}|(?:the|this) (?:3d )?(?:object|model|shape))\b.*)?"
-    r"|what(?:'s| is) (?:it|this|that|(?:the|this) (?:3d )?(?:object|model|shape|thing))"
-    r"|what (?:kind|type|sort) of \w+ is (?:it|this)|what (?:object is (?:it|this)|do you see|am i looking at)"
+    rf"(?:caption|describe|tell me about|summari[sz]e)(?: {_OBJECT}(?: in detail| briefly)?)?"
+    rf"|what(?:'s| is) {_OBJECT}|what (?:(?:kind|type|sort) of )?\w+ is (?:it|this)|what do you see"
 )
 _LIST = re.compile(
     r"(?:name|list|what|which|show|how many)\b.*\b(?:parts|components|pieces)\b(?: (?:\w+ ){0,4}\w+)?"
@@ -51,8 +52,8 @@ _WHERE = re.compile(r"(?:where|which (?:part|region)s?|find|select|show|highligh
 
 
 class Describer(Speaker):
-    def __init__(self, selector: Selector, finder: ViewFinder) -> None:
-        self._selector, self._finder, self._layout = selector, finder, finder.layout
+    def __init__(self, selector: Selector, seen: Impression) -> None:
+        self._selector, self._seen, self._layout = selector, seen, selector.finder.layout
 
     def replies(self, questions: Sequence[str], decoding: Decoding) -> list[Reply]:
         return [self._reply([question], decoding) for question in questions]
@@ -70,21 +71,23 @@ class Describer(Speaker):
         if len(turns[-1]) > LONGEST_PHRASE:
             raise PromptError(f"the question is too long: this model reads up to {LONGEST_PHRASE} characters")
         check_slots(cited_slots(turns[-1]), self._layout.k)
-        # A part token counts as one, as it does for a language model.
-        vocabulary, text = self._finder.eyes.towers.siglip.vocabulary, self._answer(turns[-1], turns[:-1])
-        pieces = [
-            pair
-            for word in re.findall(rf" ?{PART.pattern.replace('(', '(?:')}|(?:(?! ?<part_).)+", text)
-            for pair in self._tokens(word, len(vocabulary))
-        ]
-        kept = [*pieces, ("", END)][: decoding.max_new_tokens]
+        text = self._answer(turns[-1], turns[:-1])
+        kept = [*self._tokens(text), ("", END)][: decoding.max_new_tokens]
         return Reply("".join(piece for piece, _ in kept).strip(), [token for _, token in kept])
 
-    def _tokens(self, text: str, first_part: int) -> list[tuple[str, int]]:
-        if slots := cited_slots(text):
-            return [(text, first_part + slots[0])]
-        encoded = self._finder.eyes.towers.siglip.vocabulary.encode_as_immutable_proto(text)
-        return [(piece.surface, piece.id) for piece in encoded.pieces]
+    def _tokens(self, text: str) -> Iterator[tuple[str, int]]:
+        """Split text by SigLIP's vocabulary, after which the part tokens are numbered."""
+        vocabulary = self._seen.eyes.towers.siglip.vocabulary
+        for place, words in enumerate(PART.split(text)):
+            if place % 2:
+                yield part_token(int(words)), len(vocabulary) + int(words)
+            else:
+                ids = vocabulary.encode(words)
+                ends = [len(vocabulary.decode(ids[:count])) for count in range(len(ids))]
+                yield from (
+                    (words[start:end], token)
+                    for start, end, token in zip(ends, [*ends[1:], None], ids, strict=False)
+                )
 
     def _answer(self, question: str, history: Sequence[str]) -> str:
         text, slots = tidy(question), cited_slots(question)
@@ -115,27 +118,23 @@ class Describer(Speaker):
             last = next((each for each in reversed(earlier) if each), [])
             if len(last) != 1:
                 return None
-            text = last[0]["name"] or " ".join(
-                PART.sub(r"<part_\1>", each[0]) for each in PART.finditer(last[0]["run"])
-            )
-        if WHOLE.fullmatch(text) or bare(text) == next(iter(self._finder.expected.kinds)):
+            text = last[0]["name"] or last[0]["run"]
+        if WHOLE.fullmatch(text) or bare(text) == next(iter(self._seen.expected.kinds)):
             return None
         slots = cited_slots(text)
         return self._covered(slots)[0] if slots else self._selector.find([text])[0]
 
     def _caption(self) -> str:
-        kinds = [kind for kind, chance in self._finder.expected.kinds.items() if chance >= RIVAL][:MOST_KINDS]
-        kind, chance = next(iter(self._finder.expected.kinds.items()))
-        colour = ""
-        if (colours := self._layout.surface.colours) is not None and np.bincount(colours).max() > len(
-            colours
-        ) / 2:
-            colour = f"{COLOURS[np.bincount(colours).argmax()]} "
+        kinds = [kind for kind, chance in self._seen.expected.kinds.items() if chance >= RIVAL][:MOST_KINDS]
+        kind, chance = next(iter(self._seen.expected.kinds.items()))
+        colours = self._layout.surface.colours
+        counts = np.zeros(1) if colours is None else np.bincount(colours, self._seen.areas)
+        colour = f"{COLOURS[counts.argmax()]} " if counts.max() > MAIN_COLOUR else ""
         opening = _with_article(colour + kind)
         if chance < SURE:
-            opening = f"{'perhaps' if self._finder.doubt else 'probably'} {opening}"
+            opening = f"{'perhaps' if self._selector.finder.doubt else 'probably'} {opening}"
             opening += f", or else {_listed([*map(_with_article, kinds[1:])], 'or')}" if kinds[1:] else ""
-        return f"{opening.capitalize()}. Its parts: {', '.join(self._finder.names)}."
+        return f"{opening.capitalize()}. Its parts: {', '.join(self._selector.finder.names)}."
 
     def _covered(self, slots: Sequence[int]) -> list[Found]:
         """Return the parts that the slots substantially cover, most covered first."""
@@ -154,11 +153,11 @@ class Describer(Speaker):
             return CANNOT
         if not part.mask.any():
             return _missing(part)
-        eyes = self._finder.eyes
+        eyes = self._seen.eyes
         if not (purposes := eyes.knowledge.lexicon.purposes.get(part.title)):
             return f"{self._cited([part])}. I cannot tell what it is for."
         # A word has several senses, and the lexicon lists the commonest first.
-        meanings = eyes.towers.minilm.read([next(iter(self._finder.expected.kinds)), *purposes]).cpu().numpy()
+        meanings = eyes.towers.minilm.read([next(iter(self._seen.expected.kinds)), *purposes]).cpu().numpy()
         best = (meanings[1:] @ meanings[0] - 0.05 * np.arange(len(purposes))).argmax()
         return f"{self._cited([part])}. Usually that is {purposes[best]}."
 

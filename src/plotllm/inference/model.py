@@ -23,7 +23,7 @@ from plotllm.files import Shape, point_shape, read_shape
 from plotllm.files.listing import PACK_SUFFIX
 from plotllm.geometry.cloud import Up, parse_up, up_axis, z_up_rotation
 from plotllm.geometry.partition import partition
-from plotllm.geometry.patches import Patches
+from plotllm.geometry.regions import Regions
 from plotllm.inference.describer import Describer
 from plotllm.inference.object import Object, Placement
 from plotllm.inference.speakers import LanguageModel
@@ -123,6 +123,11 @@ class Model:
         """How the linear layers are stored, if not in `dtype`."""
         return self.engine.quantize
 
+    @property
+    def summary(self) -> str:
+        """Where and how it computes, for a note to the user."""
+        return self.engine.summary
+
     def fingerprint(self) -> str:
         """Names the settings and weights as loaded, so that stored answers are never taken for another's."""
         own = self.engine.fingerprint()
@@ -188,20 +193,15 @@ class Model:
         leads = bool(self.config.masks and self.config.masks.chooses_slots)
         speaker = LanguageModel(respondent, selector if leads else None)
         if self.eyes is not None:
-            impression = self.eyes.look(placed.shape, patches, placed.aside)
-            selector, leads = (
-                self._viewing(self.eyes, impression, placed, patches, encoding.regions.labels)[0],
-                True,
-            )
+            seen = self.eyes.look(placed.shape, patches, placed.aside)
+            selector, leads = self._viewing(seen, placed, encoding.regions), True
         return Object(self.name, self.config, placed, encoding.regions, speaker, selector, leads)
 
-    def _viewing(
-        self, eyes: Eyes, impression: Impression, placed: Placement, patches: Patches, labels: np.ndarray
-    ) -> tuple[Selector, ViewFinder]:
-        finder = ViewFinder(
-            eyes, impression, placed.shape, patches, labels[patches.own_patches()], self.config.k
-        )
-        return Selector(finder, placed.lifting(impression.borders)), finder
+    def _viewing(self, seen: Impression, placed: Placement, regions: Regions) -> Selector:
+        assert placed.patches is not None
+        slots = regions.labels[placed.patches.own_patches()]
+        finder = ViewFinder(seen, placed.shape, placed.patches, slots, self.config.k)
+        return Selector(finder, placed.lifting(seen.borders))
 
     def _open_pack(self, path: Path) -> Object:
         if fault := packs.mismatch(path, self.network.featuriser):
@@ -242,6 +242,10 @@ class GeneralModel(Model):
     def quantize(self) -> None:
         return None
 
+    @property
+    def summary(self) -> str:
+        return f"{self.device}, {self.dtype}"
+
     def fingerprint(self) -> str:
         return self.eyes.fingerprint()
 
@@ -264,11 +268,11 @@ class GeneralModel(Model):
     def _open_shape(self, placed: Placement) -> Object:
         patches, config = placed.patches, self.config
         assert patches is not None
-        impression = self.eyes.look(placed.shape, patches, placed.aside)
-        features = impression.features[impression.cells.of_point[patches.center_rows]]
+        seen = self.eyes.look(placed.shape, patches, placed.aside)
+        features = seen.features[seen.cells.of_point[patches.center_rows]]
         regions = partition(patches.centers, features, config.k, config.partition)
-        selector, finder = self._viewing(self.eyes, impression, placed, patches, regions.labels)
-        return Object(self.name, config, placed, regions, Describer(selector, finder), selector, True)
+        selector = self._viewing(seen, placed, regions)
+        return Object(self.name, config, placed, regions, Describer(selector, seen), selector, True)
 
 
 def _estimated_up(eyes: Eyes, placed: Placement) -> Up:

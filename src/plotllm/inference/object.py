@@ -75,7 +75,7 @@ class Object(Showable):
         selector: Selector | None = None,
         finder_leads: bool = False,
     ) -> None:
-        """Where the finder leads, slots follow from its masks. Otherwise it only refines the speaker's slots."""
+        """Where the finder leads, slots follow from its masks. Otherwise it refines the speaker's slots."""
         self.model_name, self.shape, self.k = model_name, placed.shape, config.k
         self.up, self.up_origin = placed.up, placed.up_origin
         self.regions = regions  # the partition of the patches, in the model's frame
@@ -98,6 +98,15 @@ class Object(Showable):
     def unsure(self) -> bool:
         """Whether the model doubts what the object is. Not every model can tell."""
         return bool(self.doubt)
+
+    @property
+    def notices(self) -> list[str]:
+        """What was set aside, in words."""
+        unit = "face" if self.shape.kind == "mesh" else "point"
+        return [
+            f"set aside {count:,} {kind} {unit}{'' if count == 1 else 's'}"
+            for kind, count in self.set_aside.items()
+        ]
 
     @cached_property
     def layout(self) -> PartLayout:

@@ -76,7 +76,7 @@ class Selection(Showable):
 
     @property
     def meaning(self) -> str | None:
-        """What the phrase was taken to mean: empty if it was not understood, and None if the model cannot say."""
+        """What the phrase was taken to mean: empty if it was not understood, None without a finder."""
         return None if self.found is None else self.found.title
 
     @property

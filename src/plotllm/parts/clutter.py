@@ -198,7 +198,7 @@ def _reaches_beyond(sheet: np.ndarray, rest: np.ndarray, normal: np.ndarray) -> 
     footprint = (shares[:4] * shares[4:]).mean()
     # The sheet must be filled, too: the feet of a chair lie in one plane, and so does a wheel's rim.
     places = (sheet @ directions[[0, 4]].T - low[[0, 4]]) / (high - low)[[0, 4]].clip(1e-9)
-    filled = (np.histogram2d(*places.T, bins=8, range=[[0, 1], [0, 1]])[0] > 0).mean()
+    filled = (np.histogramdd(places, 8, [(0, 1), (0, 1)])[0] > 0).mean()
     return bool(footprint < MOST_FOOTPRINT and (start > low).all() and (end < high).all() and filled > 0.55)
 
 

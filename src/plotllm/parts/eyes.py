@@ -2,8 +2,9 @@
 
 import zlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,19 +26,52 @@ from plotllm.parts.vocabulary import singular
 from plotllm.records import digest
 
 GLANCE_POINTS = 4096
+REMEMBERED = 200  # names, for each object
 # Log odds in favour of an axis before looking: the format's habit, and the two that nearly all files use.
 HABIT_ODDS, COMMON_ODDS = 0.7, 1.0
 
 
-@dataclass(frozen=True, eq=False)
-class Impression:
-    """An object, as far as it depends on no question."""
+class Guess(NamedTuple):
+    """What the head says of one name."""
 
+    logits: np.ndarray  # (C,)
+    presence: float
+    quality: float  # the IoU to expect, if the part is there
+
+
+@dataclass(eq=False)
+class Impression:
+    """An object, as far as it depends on no question. Several threads may ask it."""
+
+    eyes: "Eyes"
     cells: Cells
+    areas: np.ndarray  # (N,) the share of the surface that each point stands for
     grouping: Grouping
     expected: Expectation
     borders: Borders
     features: np.ndarray  # (C, ·) for the partition into regions
+    _guesses: dict[str, Guess] = field(default_factory=dict)
+
+    @torch.no_grad()
+    def guess(self, names: Sequence[str]) -> list[Guess]:
+        """Ask the head for each name alone."""
+        guesses = dict(self._guesses)
+        if new := [name for name in dict.fromkeys(names) if name not in guesses]:
+            asked = self.expected.alone(self.eyes.words(new, self.expected.taught))
+            logits, presence, quality = self.eyes.knowledge.head(self.grouping, asked)
+            said = map(
+                Guess, logits[-1].cpu().numpy(), presence.sigmoid().tolist(), quality.sigmoid().tolist()
+            )
+            guesses |= zip(new, said, strict=False)  # the rivals follow
+            self._guesses = dict(list(guesses.items())[-REMEMBERED:])
+        return [guesses[name] for name in names]
+
+    @torch.no_grad()
+    def shares(self, names: Sequence[str]) -> np.ndarray:
+        """Return each point's chance (T, N) of being each of the names, if it is one of them."""
+        asked = self.expected.together(self.eyes.words(names, self.expected.taught))
+        chances = self.eyes.knowledge.head(self.grouping, asked).logits[-1].softmax(dim=0)
+        return chances.cpu().numpy() @ self.cells.blend.T
 
 
 class Eyes:
@@ -80,14 +114,17 @@ class Eyes:
         scene, shells = Scene.of(shape, patches, aside), Shells.of(shape) if shape.kind == "mesh" else None
         pictures, points = scene.pictures(standard_cameras(), PICTURE_SIZE), Marks.of(shape, shells, patches)
         seen = np.stack([each.seen for each in pictures])
-        cells = Cells.of(points, point_areas(shape, patches), scene.normals, seen)
+        areas = point_areas(shape, patches)
+        cells = Cells.of(points, areas, scene.normals, seen)
         look = Look.at(self.towers, patches.xyz, pictures)
         sight = look.sight(cells)
         grouping = self.knowledge.head.group(sight)
         alike = [sight.looks - sight.areas @ sight.looks, grouping.together.sigmoid()]
         features = torch.cat([torch.nn.functional.normalize(each, dim=1) for each in alike], dim=1)
         expected = self.knowledge.expect(self.knowledge.kind_logits(look.summary))
-        return Impression(cells, grouping, expected, Borders(points, shells), features.cpu().numpy())
+        return Impression(
+            self, cells, areas, grouping, expected, Borders(points, shells), features.cpu().numpy()
+        )
 
     def _read_new(self, text: str) -> tuple[Tensor, Tensor]:
         return self.towers.siglip.read([text])[0], self.towers.minilm.read([text])[0]

@@ -10,14 +10,16 @@ from plotllm.parts.vocabulary import singular
 
 # The left of something with one of these is that of a person who faces it, as with a cupboard.
 FACED_PARTS = {"door", "drawer", "screen", "display", "keyboard", "keypad", "control panel", "dial", "shelf"}
-FRONT_PARTS = FACED_PARTS | set(
-    "head,face,eye,nose,beak,snout,muzzle,mouth,tusk,headlight,windshield,grille,hood,cab,handlebar,fork,"
-    "cockpit,bow,barrel,lens,spout,visor,toe cap,footboard".split(",")
-)
-BACK_PARTS = set(
-    "backrest,tail,tail fin,tail rotor,taillight,spoiler,exhaust,rudder,stabilizer,stern,saddle,cargo bed,"
-    "stock,headboard,backpack,cape,heel,back panel,headrest".split(",")
-)
+FRONT_PARTS = {
+    *FACED_PARTS,
+    *("head", "face", "eye", "nose", "beak", "snout", "muzzle", "mouth", "tusk", "visor", "toe cap"),
+    *("headlight", "windshield", "grille", "hood", "cab", "handlebar", "fork", "cockpit", "bow"),
+    *("barrel", "lens", "spout", "footboard"),
+}
+BACK_PARTS = {
+    *("backrest", "headrest", "headboard", "back panel", "tail", "tail fin", "backpack", "cape", "heel"),
+    *("tail rotor", "taillight", "spoiler", "exhaust", "rudder", "stabilizer", "stern", "saddle", "stock"),
+}
 OWN_LEFT = {"wheel", "seat", "backrest", "wing", "head", "torso"}
 CLEAR = 0.06  # how far from the middle, on an object of radius one, such parts must lie
 ANGLES = 24
@@ -30,10 +32,9 @@ def facing(
     middle = (xyz.min(axis=0) + xyz.max(axis=0)) / 2
     pull, total = np.zeros(2), 0.0
     for name, weights in cues.items():
-        trust = float((weights / areas).max())
-        offset = (weights @ xyz / weights.sum() - middle)[:2]
-        pull += trust * (offset if singular(name) in FRONT_PARTS else -offset)
-        total += trust
+        offset = (np.average(xyz, 0, weights * areas) - middle)[:2]
+        pull += weights.max() * (offset if singular(name) in FRONT_PARTS else -offset)
+        total += weights.max()
     front = FILE_DIRECTIONS[0].astype(float)
     if np.linalg.norm(pull) > CLEAR * max(total, 1):
         front = pull / np.linalg.norm(pull)

@@ -79,9 +79,8 @@ def instances(xyz: np.ndarray, units: np.ndarray) -> np.ndarray:
     low, high = low - margin, high + margin
     volumes = (high - low).prod(axis=1)
     shared = (np.minimum(high[:, None], high) - np.maximum(low[:, None], low)).clip(0).prod(axis=2)
-    joined = components(*np.nonzero(shared > NESTED * np.minimum(volumes[:, None], volumes)), len(volumes))[
-        units
-    ]
+    one, other = np.nonzero(shared > NESTED * np.minimum(volumes[:, None], volumes))
+    joined = components(one, other, len(volumes))[units]
     return (-np.bincount(joined)).argsort(kind="stable").argsort()[joined]
 
 

@@ -93,7 +93,8 @@ class Knowledge(nn.Module):
         version = values.get("format_version") if isinstance(values, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise ModelError(
-                f"{folder} has format version {version}; this plotllm reads up to {FORMAT_VERSION}. Upgrade it"
+                f"{folder} has format version {version}; this plotllm reads up to {FORMAT_VERSION}. "
+                "Upgrade it"
             )
         manifest = Manifest.parse(values, folder / MANIFEST)
         knowledge = cls(manifest.head, manifest.lexicon, manifest.names, manifest.taught)
@@ -159,7 +160,7 @@ class Expectation:
         return {name for name, chance in chances.items() if chance >= TAUGHT_KIND}
 
     def alone(self, asked: Words) -> Names:
-        """Set each name against the expected parts, which follow them. It does not hear of the others asked."""
+        """Set each name against the expected parts, which follow them, but not against the others asked."""
         rivals = self.knowledge.known(list(self.parts)[:RIVALS])
         texts = [*asked.texts, *rivals.texts]
         both = Words(

@@ -85,16 +85,12 @@ class Look:
 
     def sight(self, cells: Cells) -> Sight:
         words = self.siglip.aligned(self.averaged(self.words, cells.members))
-        arrays = (
-            cells.measures,
-            cells.marks.xyz,
-            cells.marks.rgb,
-            cells.normals,
-            cells.marks.groups,
-            cells.areas,
+        xyz, rgb, groups = map(torch.from_numpy, cells.marks)
+        measures, normals, areas, paths = map(
+            torch.from_numpy, (cells.measures, cells.normals, cells.areas, cells.paths)
         )
         sight = Sight(
-            *map(torch.from_numpy, (*arrays, cells.paths)), words, self.averaged(self.looks, cells.members)
+            measures, xyz, rgb, normals, groups, areas, paths, words, self.averaged(self.looks, cells.members)
         )
         return sight.to(words.device)
 
@@ -138,8 +134,8 @@ def _folder(repository: str) -> Path:
     except Exception as error:  # the hub client passes on its HTTP library's errors
         reason = (str(error).strip() or type(error).__name__).splitlines()[0][:120]
         raise ModelError(
-            f"this model needs {repository}, which is not in the cache and could not be downloaded ({reason}). "
-            "Connect and try again, or use --model bundled, which works offline but knows only about 30 kinds "
-            "of object and is for non-commercial use only"
+            f"this model needs {repository}, which is not in the cache and could not be downloaded "
+            f"({reason}). Connect and try again, or use --model bundled, which works offline but knows "
+            "only about 30 kinds of object and is for non-commercial use only"
         ) from error
     return Path(paths[0]).parent

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from plotllm.parts.eyes import Eyes
-from plotllm.parts.knowledge import TAUGHT, Expectation
+from plotllm.parts.eyes import Impression
+from plotllm.parts.knowledge import TAUGHT
 from plotllm.parts.phrases import ANY_PART, FUNCTION_WORDS, is_noun
 from plotllm.parts.vocabulary import singular
 
@@ -25,9 +25,9 @@ class Sense(NamedTuple):
     is_word: bool = True  # false for letters that make no known word
 
 
-def senses(eyes: Eyes, expected: Expectation, text: str) -> list[Sense]:
+def senses(seen: Impression, text: str) -> list[Sense]:
     """Return the likeliest first, and none if the text says nothing about any part."""
-    known = eyes.knowledge
+    eyes, expected, known = seen.eyes, seen.expected, seen.eyes.knowledge
     name = next((each for each in (singular(text), text) if each in known.rows), singular(text))
     likely = {singular(part): part for part, chance in expected.parts.items() if chance >= LIKELY}
     if singular(name) in expected.taught:
@@ -43,9 +43,9 @@ def senses(eyes: Eyes, expected: Expectation, text: str) -> list[Sense]:
             return [*same, Sense(name, 0.5)]
 
     meaning = eyes.towers.minilm.read([text])[0]
-    likeness = known.name_meanings @ meaning
-    rows = torch.tensor([known.rows[part] for _, part in known.lexicon.wordings], device=likeness.device)
-    likeness = likeness.scatter_reduce(0, rows, known.wording_meanings @ meaning, "amax").cpu().numpy()
+    rows = torch.tensor([known.rows[part] for _, part in known.lexicon.wordings], device=meaning.device)
+    by_name, by_wording = known.name_meanings @ meaning, known.wording_meanings @ meaning
+    likeness = by_name.scatter_reduce(0, rows, by_wording, "amax").cpu().numpy()
     lead = list(takewhile(lambda word: word not in FUNCTION_WORDS, text.split()))[-1:]
     if lead and not ANY_PART.fullmatch(lead[0]) and singular(lead[0]) in known.rows:
         likeness[known.rows[singular(lead[0])]] += HEAD_NOUN

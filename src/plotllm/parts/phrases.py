@@ -38,18 +38,20 @@ ANY_PART = re.compile(
     r"(?:part|piece|bit|thing|one|section|portion|area|region|component|element)s?|stuff|what|"
 )
 WHOLE = re.compile(
-    r"everything(?: else)?|all(?: of it| (?:the )?(?:other )?parts)?|anything|every part|it all|(?:the )?rest|"
-    r"(?:the |this )?(?:whole |entire )?(?:object|model|mesh|shape|item)|(?:the )?(?:whole|entire) \w+"
+    r"everything(?: else)?|all(?: of it| (?:the )?(?:other )?parts)?|anything|every part|it all|"
+    r"(?:the )?rest|(?:the |this )?(?:object|model|mesh|shape|item)|(?:the )?(?:whole|entire) \w+"
 )
 # A phrase with one of these is a description, not a name.
-FUNCTION_WORDS = frozenset(
-    "you your we i it its they them one someone people that which what where who when how is are was has "
-    "have can to for with by from into onto in on at of and or as so used the a an".split()
-)
+FUNCTION_WORDS = {
+    *("you", "your", "we", "i", "it", "its", "they", "them", "someone", "people", "the", "a", "an"),
+    *("that", "which", "what", "whatever", "where", "who", "when", "how", "is", "are", "was", "has", "have"),
+    *("to", "for", "with", "by", "from", "into", "onto", "in", "on", "at", "of", "and", "or", "as", "used"),
+    *("above", "below", "under", "over", "behind", "between", "around", "along", "inside", "through"),
+}
+_COMMAND = r"(?:find|select|show|highlight|locate|mark|segment|get|give|point (?:to|at|out))(?: me)?"
 _LEAD = re.compile(
-    r"^(?:please |can you |could you )*"
-    r"(?:(?:find|select|show|highlight|locate|mark|segment|get|give|point (?:to|at|out))(?: me)? (?=the |its |all |every)"
-    r"|where(?:'s| is| are) )?(?:just |only )?"
+    rf"^(?:please |can you |could you )*(?:{_COMMAND} (?=the |its |all |every)|where(?:'s| is| are) )?"
+    r"(?:just |only )?"
 )
 _DETERMINER = re.compile(
     r"^(?:(?:all|both|each)(?: of)? |every )?(?:(?:the|this|a|an|its|his|her|their|my|those|these) )?"
@@ -61,7 +63,8 @@ _EXCEPT = re.compile(
 )
 _AND = re.compile(r" ?(?:,(?: and)?|\band\b|\bplus\b|\bor\b|&|\+|\bas well as\b|\btogether with\b) ?")
 _RELATION = re.compile(
-    r"(?P<subject>.*?)(?:'s| (?:that |which )?(?:is|are|sits|lies))?(?: (?:just|directly|right(?! of)))? ?\b(?:"
+    r"(?P<subject>.*?)(?:'s| (?:that |which )?(?:is|are|sits|lies))?"
+    r"(?: (?:just|directly|right(?! of)))? ?\b(?:"
     + "|".join(f"(?P<r{number}>{words})" for number, words in enumerate(RELATIONS.values()))
     + r") (?P<anchor>.+)"
 )

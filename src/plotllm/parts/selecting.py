@@ -67,13 +67,7 @@ class Selector:
             self.finder.oriented if any(each.place in SIDEWAYS for each in wanted) else self.finder.layout
         )
         if found is None:
-            kept, title = layout.narrowed(None, wanted[0] if wanted else Qualifiers()), None
-            for each in wanted[1:]:
-                kept = layout.narrowed(kept, each)
-            for each in reversed(wanted):
-                title = [each.title(title)]
-            coloured = any(each.colour for each in wanted)
-            return Found(kept.astype(np.float32), title[0] if title else "everything", specific=coloured)
+            return _any_part(layout, wanted)
         if not found.title and not found.mask.any():
             return found
 
@@ -111,7 +105,9 @@ class Selector:
             case Related(subject, relation, anchor):
                 members = anchor.members if relation == "between" and isinstance(anchor, Both) else (anchor,)
                 anchors = [self._combined(each, found) for each in members]
-                return self._related(subject and self._combined(subject, found), relation, anchors)
+                return self._related(
+                    None if subject is None else self._combined(subject, found), relation, anchors
+                )
         return self._unclear()
 
     def _union(self, members: Sequence[Found]) -> Found:
@@ -188,6 +184,15 @@ class Selector:
         return along > np.quantile(along[mask], 0.9) - LEVEL / 4
 
 
+def _any_part(layout: PartLayout, wanted: Sequence[Qualifiers]) -> Found:
+    """Select by places and colours alone."""
+    first, *rest = wanted or [Qualifiers()]
+    kept, title = layout.narrowed(None, first), first.title(None)
+    for each in rest:
+        kept, title = layout.narrowed(kept, each), each.title([title])
+    return Found(kept.astype(np.float32), title, specific=any(each.colour for each in wanted))
+
+
 def pieces_of(found: Found, layout: PartLayout, within: np.ndarray | None = None) -> np.ndarray:
     """Number the instances of a part, or of those of its points that are `within`; -1 elsewhere."""
     mask = found.mask if within is None else found.mask & within
@@ -199,7 +204,7 @@ def pieces_of(found: Found, layout: PartLayout, within: np.ndarray | None = None
 
 
 def shared_out(claims: Sequence[Found], layout: PartLayout, lifting: Lifting) -> list[Found]:
-    """Let the highest score win everywhere. What nothing claims goes with the nearest point that is claimed."""
+    """Let the highest score win everywhere. What nothing claims goes with the nearest claimed point."""
     scores = np.stack([each.scores for each in claims])
     owners = np.where(scores.max(axis=0) > 0, scores.argmax(axis=0), -1)
     owners = layout.surface.spread(owners, np.arange(len(owners))) if owners.max() >= 0 else owners + 1

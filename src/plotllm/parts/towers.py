@@ -73,7 +73,7 @@ class Tokens(NamedTuple):
 def _embed(
     pixels: Tensor, wanted: np.ndarray, project: Callable[[Tensor], Tensor], positions: Tensor, bands: int
 ) -> tuple[Tensor, Packed, np.ndarray]:
-    """Cut pictures (V, 3, S, S) into squares, keep the `wanted` (V, G, G), and merge the rest by `bands` a side."""
+    """Cut pictures (V, 3, S, S) into squares. Keep the `wanted` (V, G, G); merge the rest into bands²."""
     views, grid = wanted.shape[:2]
     side, band = pixels.shape[-1] // grid, np.arange(grid) * bands // grid
     own, merged = np.arange(grid**2).reshape(grid, grid), grid**2 + band[:, None] * bands + band

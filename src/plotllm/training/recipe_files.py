@@ -12,17 +12,21 @@ from plotllm.records import read_json
 from plotllm.settings import merged
 from plotllm.training.pretraining import EncoderRecipe
 from plotllm.training.settings import StageRecipe
+from plotllm.training.views.recipe import ViewsRecipe
+from plotllm.training.views.teaching import TeachingRecipe
 
 BUILT_IN = Path(__file__).with_name("recipes")
 FROM_RECIPE = "recipe:"
 RUN_FILE = "run.json"  # in each run's folder; it serves as a recipe too
 MAX_DEPTH = 20
+Recipe = EncoderRecipe | StageRecipe | ViewsRecipe | TeachingRecipe
+KINDS: dict[str, type[Recipe]] = {"encoder": EncoderRecipe, "views": ViewsRecipe, "teaching": TeachingRecipe}
 
 
 @dataclass(frozen=True)
 class Link:
     name: str
-    recipe: EncoderRecipe | StageRecipe
+    recipe: Recipe
 
 
 def built_in_names() -> list[str]:
@@ -62,8 +66,8 @@ def read_chain(reference: str, overrides: Sequence[str] = ()) -> list[Link]:
     return chain
 
 
-def parse_recipe(values: Mapping[str, Any], source: Path) -> EncoderRecipe | StageRecipe:
-    return (EncoderRecipe if values.get("kind") == "encoder" else StageRecipe).parse(values, source)
+def parse_recipe(values: Mapping[str, Any], source: Path) -> Recipe:
+    return KINDS.get(str(values.get("kind")), StageRecipe).parse(values, source)
 
 
 def recorded_recipe(run: Mapping[str, Any]) -> dict[str, Any]:

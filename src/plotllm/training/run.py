@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from plotllm.data.labelled import LabelledShape, read_part_shards
-from plotllm.data.meshes import read_labelled
+from plotllm.data.meshes import has_shards, label_files, read_named_meshes
 from plotllm.errors import SettingError, TrainingError
 from plotllm.extras import require
 from plotllm.model.backbone import recompute_activations
@@ -35,6 +35,8 @@ from plotllm.training.settings import StageRecipe
 from plotllm.training.sharding import distribute, trained_weights
 from plotllm.training.stage import Stage
 from plotllm.training.start import starting_dtype, starting_network
+from plotllm.training.views.recipe import ViewsRecipe, train_views
+from plotllm.training.views.teaching import TeachingRecipe, teach
 
 # These change how a run is carried out, not what it computes.
 FREE_TO_CHANGE = {"checkpoint_minutes", "validations", "tokens_per_pass", "gradient_checkpointing", "workers"}
@@ -68,6 +70,10 @@ def train(
                 write_json(folder / RUN_FILE, identity)
             if isinstance(link.recipe, EncoderRecipe):
                 _pretrain(link.recipe, data, folder, ranks)
+            elif isinstance(link.recipe, ViewsRecipe):
+                train_views(link.recipe, data, folder, ranks)
+            elif isinstance(link.recipe, TeachingRecipe):
+                teach(link.recipe, str(earlier or link.recipe.start), data, folder, ranks)
             else:
                 _run_stage(link.recipe, Source.find(earlier or link.recipe.start), data, folder, ranks)
             if ranks.leads:
@@ -81,10 +87,10 @@ def _check_chain(chain: Sequence[Link], out: Path, ranks: Ranks) -> None:
     """Refuse now what would stop a later stage on this machine."""
     waiting = [link for link in chain if not (out / link.name / "model").exists()]
     for recipe in (link.recipe for link in waiting):
-        if isinstance(recipe, EncoderRecipe):
+        if not isinstance(recipe, StageRecipe):
             if ranks.size > 1:
                 raise TrainingError(
-                    "the encoder is pretrained in one process; run that recipe without torchrun first"
+                    "encoders and view finders train in one process; run that recipe without torchrun first"
                 )
         elif recipe.language == "lora4" and ranks.size > 1:
             raise TrainingError("4-bit weights cannot be sharded; use one process, or language = 'lora'")
@@ -99,6 +105,10 @@ def _identity(link: Link, data: Path, earlier: str | None) -> dict[str, Any]:
     recipe = link.recipe
     if isinstance(recipe, EncoderRecipe):
         files = sorted((data / recipe.parts).glob("*.json"))
+    elif isinstance(recipe, ViewsRecipe):
+        files = sorted((data / recipe.meshes).glob("*.json"))
+    elif isinstance(recipe, TeachingRecipe):
+        files = label_files(data)
     else:
         files = input_files(recipe.data, data)
     settings = recipe.model_dump(mode="json", exclude=FREE_TO_CHANGE)
@@ -110,7 +120,7 @@ def _checked_folder(folder: Path, identity: dict[str, Any]) -> dict[str, Any]:
     if not any((folder / name).exists() for name in ("model", "checkpoints/checkpoint.json")):
         return identity
     stored = read_json(folder / RUN_FILE)
-    if not (folder / "model").exists():
+    if not (folder / "model").exists() and "cooldown" in identity:
         stored["cooldown"] = identity["cooldown"]
     # Parsing gives a setting that is newer than the run its default.
     before = stored | parse_recipe(recorded_recipe(stored), folder / RUN_FILE).model_dump(
@@ -156,7 +166,8 @@ def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ran
 def _labelled_shapes(recipe: StageRecipe, data: Path) -> list[LabelledShape]:
     if recipe.data.generated is None:
         raise SettingError("a new language model learns its vocabulary from data.generated, which is not set")
-    shapes = read_labelled(data / recipe.data.generated.parts, "train")
+    folder = data / recipe.data.generated.parts
+    shapes = read_part_shards(folder, "train") if has_shards(folder) else read_named_meshes(folder)
     return recipe.data.generated.with_built(shapes, recipe.seed)
 
 

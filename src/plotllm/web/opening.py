@@ -14,6 +14,7 @@ from plotllm import Model, Object, PlotLLMError
 from plotllm.errors import ShapeError
 from plotllm.files import read_shape
 from plotllm.files.listing import PACK_SUFFIX
+from plotllm.geometry.cloud import Up
 from plotllm.inference.speakers import LanguageModel
 from plotllm.parts.view_finder import ViewFinder
 
@@ -28,7 +29,7 @@ class Opened:
     memory_bytes: int
 
 
-def open_file(model: Model, path: Path, up: str | None) -> Opened:
+def open_file(model: Model, path: Path, up: Up | None) -> Opened:
     def private(message: object) -> str:
         return str(message).replace(f"{path.parent}{os.sep}", "")
 
@@ -48,11 +49,9 @@ def open_file(model: Model, path: Path, up: str | None) -> Opened:
         whole.lifting.scores(np.zeros(len(whole.lifting.xyz)))
         finder = whole.selector.finder
         kept.append(
-            [finder.impression.cells, finder.impression.grouping]
-            if isinstance(finder, ViewFinder)
-            else vars(finder)
+            [finder.seen.cells, finder.seen.grouping] if isinstance(finder, ViewFinder) else vars(finder)
         )
-    return Opened(whole, notices, sum(dict(_buffers(kept)).values()) + cache_bytes)
+    return Opened(whole, notices + whole.notices, sum(dict(_buffers(kept)).values()) + cache_bytes)
 
 
 def _buffers(value: object) -> Iterator[tuple[int, int]]:

@@ -15,6 +15,7 @@ from fastapi_offline import FastAPIOffline
 from nicegui import ui
 
 from plotllm import Model
+from plotllm.geometry.cloud import Up
 from plotllm.progress import note
 from plotllm.web import problems
 from plotllm.web.address import Address
@@ -31,7 +32,7 @@ def serve(
     listener: socket.socket,
     limits: Limits,
     file: Path | None,
-    up: str | None,
+    up: Up | None,
     browser: bool,
 ) -> None:
     """Serve until interrupted. Every page starts with `file`, if there is one."""
@@ -70,7 +71,7 @@ def _app(service: Service) -> FastAPI:
     return app
 
 
-def _add_page(app: FastAPI, service: Service, file: Path | None, up: str | None) -> None:
+def _add_page(app: FastAPI, service: Service, file: Path | None, up: Up | None) -> None:
     @ui.page("/")
     async def page() -> None:
         await Viewer(service).start(file, up)

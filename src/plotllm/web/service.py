@@ -14,6 +14,7 @@ from anyio.from_thread import check_cancelled
 
 from plotllm import Model, Object, Selections
 from plotllm.examples import EXAMPLES, write_example
+from plotllm.geometry.cloud import Up
 from plotllm.web import display, schemas
 from plotllm.web.limits import ANSWERS_AT_ONCE, FILES_AT_ONCE, MB, Limits
 from plotllm.web.store import Store
@@ -26,7 +27,7 @@ class Service:
     def __init__(self, model: Model, limits: Limits) -> None:
         # Answers, errors and exports name the model, and a folder's path is not for clients.
         folder = Path(model.name).expanduser()
-        # Answers run in worker threads, and stop at the next token once the task that awaits them is cancelled.
+        # An answer stops at its next token once the task that awaits it is cancelled.
         self.model = model.serving(folder.resolve().name if folder.is_dir() else model.name, check_cancelled)
         self.limits = limits
         self._store = Store(self.model, limits)
@@ -36,7 +37,7 @@ class Service:
         self._files = ThreadPoolExecutor(FILES_AT_ONCE)
         self.examples = {name: write_example(name, self._root / "examples") for name in EXAMPLES}
 
-    def preload(self, path: Path, up: str | None) -> None:
+    def preload(self, path: Path, up: Up | None) -> None:
         """Encode a file before the server starts, so that a bad one stops it from starting."""
         self._store.add(Stored(path), up)
 
@@ -55,10 +56,10 @@ class Service:
             answers_running=ANSWERS_AT_ONCE - self._answers.value,
         )
 
-    async def upload(self, files: Sequence[tuple[str, BinaryIO]], up: str | None) -> schemas.ObjectInfo:
+    async def upload(self, files: Sequence[tuple[str, BinaryIO]], up: Up | None) -> schemas.ObjectInfo:
         return await self.info(await self._work(lambda: self._store.add(save_upload(files, self._root), up)))
 
-    async def open(self, path: Path, up: str | None = None) -> schemas.ObjectInfo:
+    async def open(self, path: Path, up: Up | None = None) -> schemas.ObjectInfo:
         """Open one of the server's own files. No part of `path` may come from a client."""
         return await self.info(await self._work(lambda: self._store.add(Stored(path), up)))
 

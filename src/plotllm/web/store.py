@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache, cached
 
 from plotllm import Model
+from plotllm.geometry.cloud import Up
 from plotllm.web.limits import MB, Limits, TooLargeError, UnknownObjectError
 from plotllm.web.opening import Opened, open_file
 from plotllm.web.uploads import Stored
@@ -17,7 +18,7 @@ _MIN_ENTRY_BYTES = MB // 10  # so that the disk budget bounds the number of ids 
 
 class Entry(NamedTuple):
     file: Stored
-    up: str | None
+    up: Up | None
 
 
 class Store:
@@ -41,7 +42,7 @@ class Store:
     def memory_bytes(self) -> float:
         return self._opened.currsize
 
-    def add(self, file: Stored, up: str | None) -> str:
+    def add(self, file: Stored, up: Up | None) -> str:
         self._open(file.path, up)
         object_id = secrets.token_hex(16)
         with self._lock:
@@ -74,7 +75,7 @@ class Store:
                 )
             return self._entries[object_id]
 
-    def _encode(self, path: Path, up: str | None) -> Opened:
+    def _encode(self, path: Path, up: Up | None) -> Opened:
         opened = open_file(self._model, path, up)
         if opened.memory_bytes > self._opened.maxsize:
             raise TooLargeError(

@@ -73,6 +73,4 @@ def _download(repository: str, patterns: list[str]) -> Path:
     try:
         return Path(snapshot_download(repository, allow_patterns=patterns))
     except Exception as error:  # the hub client passes on its HTTP library's errors
-        raise ModelError(
-            f"{repository} is not a folder, and cannot be fetched: {_fault(error)}"
-        ) from error
+        raise ModelError(f"{repository} is not a folder, and cannot be fetched: {_fault(error)}") from error

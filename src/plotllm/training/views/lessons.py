@@ -60,7 +60,7 @@ class Lessons:
         sight, truth = sight.to(head.bank.device), truth.to(head.bank.device)
         grouping, weights = head.group(sight), sight.areas * truth.sum(dim=1)
         truth = truth / truth.sum(dim=1, keepdim=True).clamp(min=1e-6)
-        there = np.flatnonzero((weights @ truth).cpu() > LEAST_AREA)
+        there = np.flatnonzero((weights @ truth).cpu() > LEAST_AREA).tolist()
         loss = _grouping_loss(grouping, truth, weights)
         if not len(there):
             return loss
@@ -69,7 +69,7 @@ class Lessons:
             logits = head(grouping, expected.together(asked)).logits
             return loss + _mask_loss(logits.log_softmax(dim=1), None, truth.T[there], weights)[0]
 
-        there = rng.permutation(there)[:MOST_NAMES]
+        there = rng.permutation(there)[:MOST_NAMES].tolist()
         absent = self.absent(example, rng)
         asked = self._read([*(self._worded(example, each, rng) for each in there), *absent])
         verdict = head(grouping, expected.alone(asked))
@@ -112,7 +112,7 @@ def marks(
     knowledge: Knowledge, examples: Sequence[Example], read: Callable[[Sequence[str], set[str]], Words]
 ) -> dict[str, float]:
     """Score the head on cells. `plotllm eval-parts` scores the whole model, on faces."""
-    alone, together, device = [], [], knowledge.kind_words.device
+    alone, together, device = list[float](), list[float](), knowledge.kind_words.device
     for example in examples:
         sight, truth = example.sights[0].to(device), example.truths[0].to(device)
         areas = (truth * sight.areas[:, None]).T

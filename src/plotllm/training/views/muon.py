@@ -1,4 +1,4 @@
-"""Muon for the head's matrices. torch's own works in bfloat16, which on most CPUs takes longer than a step."""
+"""Muon for the head's matrices. torch's own works in bfloat16, which is slow on most CPUs."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from plotllm.atomic import atomic_path
 from plotllm.data.part_meshes import read_part_meshes
@@ -43,6 +43,8 @@ class ViewsRecipe(LoopSettings):
 
 
 class HeadTraining:
+    module: nn.Module
+
     def __init__(
         self, recipe: ViewsRecipe, lessons: Lessons, odds: np.ndarray, score: Callable[[], dict[str, float]]
     ) -> None:
@@ -81,6 +83,7 @@ def fit_views(
     ranks: Ranks,
 ) -> tuple[Knowledge, dict[str, float]]:
     torch.manual_seed(recipe.seed)
+    torch.set_flush_denormal(True)  # sharp attention makes many, and each is slow
     knowledge = _untrained(recipe.head, examples, reader).to(ranks.device)
     lessons = Lessons(knowledge, examples, list(map(knowledge.expect, fit_kinds(knowledge, examples))))
     fit_up(knowledge, examples)

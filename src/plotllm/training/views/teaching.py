@@ -39,8 +39,8 @@ class TeachingRecipe(Settings):
     rate: PositiveFloat = 0.002
 
 
-def teach(recipe: TeachingRecipe, data: Path, folder: Path, ranks: Ranks) -> None:
-    eyes = Eyes(Knowledge.load(knowledge_folder(recipe.start)), ranks.device, torch.float32)
+def teach(recipe: TeachingRecipe, start: str, data: Path, folder: Path, ranks: Ranks) -> None:
+    eyes = Eyes(Knowledge.load(knowledge_folder(start)), ranks.device, torch.float32)
     examples = _examples(read_part_meshes(data), eyes)
     order = np.random.default_rng(0).permutation(len(examples))
     count = min(max(round(recipe.held_out * len(examples)), recipe.held_out > 0), len(examples) - 1)

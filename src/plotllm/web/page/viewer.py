@@ -8,6 +8,7 @@ from typing import get_args
 import anyio
 from nicegui import events, ui
 
+from plotllm.geometry.cloud import Up
 from plotllm.web import schemas
 from plotllm.web.page.panel import Panel
 from plotllm.web.page.selection import Selection
@@ -38,7 +39,7 @@ class Viewer:
         self.client.on_disconnect(self.panel.chat.stop)
         self.client.on_delete(self._forget)
 
-    async def start(self, file: Path | None, up: str | None) -> None:
+    async def start(self, file: Path | None, up: Up | None) -> None:
         if file:
             self.welcome.set_visibility(False)
             await self.client.connected()
