@@ -27,7 +27,8 @@ IMPORTS = {
 RUNS = {
     "--help": ["--help"],
     "find, the example chair": ["find", "chair.glb", "the backrest"],
-    "the same, with a picture": ["find", "chair.glb", "the backrest", "--out", "found.png"],
+    "the same, with the bundled model": ["find", "chair.glb", "the backrest", "--model", "bundled"],
+    "find, with a picture": ["find", "chair.glb", "the backrest", "--out", "found.png"],
     "find, ten million points to PLY": ["find", "ten_million_points.ply", "leg", "--out", "found.ply"],
     "regions, two million faces to GLB": ["regions", "two_million_faces.glb", "--out", "regions.glb"],
 }
@@ -53,7 +54,7 @@ def run() -> tuple[list[dict[str, object]], float]:
         }
         for name, arguments in RUNS.items():
             results[name] = min(measure(["-m", "plotllm", *arguments], folder) for _ in range(REPEATS))
-        first = ["-m", "plotllm", *RUNS["the same, with a picture"]]
+        first = ["-m", "plotllm", *RUNS["find, with a picture"]]
         results["first run, which compiles"] = measure(
             first, folder, NUMBA_CACHE_DIR=str(Path(folder) / "cache")
         )

@@ -35,7 +35,7 @@ RELATIONS = {
     "between": "between",
 }
 ANY_PART = re.compile(
-    r"(?:part|piece|bit|thing|one|section|portion|area|region|component|element)s?|stuff|what|"
+    r"(?:part|piece|bit|thing|one|section|portion|area|region|component|element)s?|stuff|what(?:ever)?|"
 )
 WHOLE = re.compile(
     r"everything(?: else)?|all(?: of it| (?:the )?(?:other )?parts)?|anything|every part|it all|"
