@@ -31,12 +31,15 @@ def ask(
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
     engine: o.Engine = None,
+    finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Ask one question about a 3D file."""
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, columns)
+    job = Job(
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
+    )
     answer = job.open(file).ask(question, max_new_tokens, temperature, seed)
     job.show(answer, answer.text)
 
@@ -58,6 +61,7 @@ def find(
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
     engine: o.Engine = None,
+    finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Select the part that each phrase describes.
@@ -68,7 +72,9 @@ def find(
     from plotllm.cli.job import Job
     from plotllm.progress import note
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, columns)
+    job = Job(
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
+    )
     paths, phrases = _split_arguments(arguments)
 
     def answer(opened: "Object") -> "Selection | Selections":
@@ -79,11 +85,18 @@ def find(
     if is_batch(paths, job):
         return run_batch(paths, job, ["find", phrases, *["instances"] * instances], answer)
     found = answer(job.open(paths[0]))
-    job.show(found, "\n".join(map(_summary, found if isinstance(found, list) else [found])))
-    if found.unsure:
-        from plotllm.model.text import UNSURE
+    from plotllm.inference.results import reading_note  # not before a bad file has been refused
 
-        note(UNSURE)
+    job.show(found, "\n".join(map(_summary, found if isinstance(found, list) else [found])))
+    for each in found if isinstance(found, list) else [found]:
+        if (
+            each.slots
+            and not instances
+            and (remark := reading_note(each.name, each.meaning, each.confidence))
+        ):
+            note(f"{each.name}: {remark}")
+    if found.unsure:
+        note(found.object.doubt)
 
 
 def describe(
@@ -102,6 +115,7 @@ def describe(
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
     engine: o.Engine = None,
+    finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Describe an object, or some of its regions.
@@ -111,7 +125,9 @@ def describe(
     from plotllm.cli.batch import is_batch, run_batch
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, columns)
+    job = Job(
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
+    )
     slots = None if parts is None else _parse_slots(parts)
 
     def answer(opened: "Object") -> "Answer":
@@ -138,6 +154,7 @@ def chat(
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
     engine: o.Engine = None,
+    finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Talk about a 3D file, one question a line.
@@ -147,7 +164,9 @@ def chat(
     from plotllm.cli.job import Job
     from plotllm.progress import note
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, columns)
+    job = Job(
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
+    )
     conversation = job.open(file).chat()
     for question in _questions():
         if question == "/new":
@@ -177,12 +196,15 @@ def regions(
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
     engine: o.Engine = None,
+    finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
     """Show or export the regions that <part_0>, <part_1>, ... stand for."""
     from plotllm.cli.job import Job
 
-    job = Job(model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, columns)
+    job = Job(
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
+    )
     opened = job.open(file)
     table = opened.to_dict()
     lines = [
@@ -219,6 +241,8 @@ def _parse_slots(text: str) -> list[int]:
 def _summary(selection: "Selection") -> str:
     from plotllm.model.tokenizer import part_token
 
+    if selection.meaning == "" and not selection.slots:
+        return f"{selection.name}: not understood ({selection.text})"
     if not selection.slots:
         return f"{selection.name}: not found" + f" ({selection.text})" * bool(selection.text)
     return f"{selection.name}: {' '.join(map(part_token, selection.slots))}"
