@@ -130,6 +130,13 @@ def test_other_columns_give_another_answer(describe, tmp_path, out):
     assert "earlier" not in describe(path, "--columns", "x1,y1,z1")[1] and len(rows(out)) == 1
 
 
+def test_a_file_of_another_model_is_left_intact_and_the_old_default_is_named(describe, folder, out):
+    old = '{"settings": "0123456789abcdef", "file": "in/a.npy", "stamp": "1-2"}\n'
+    write(out, old)
+    status, notes = describe(folder)
+    assert status == 2 and "--model bundled" in notes and out.read_text() == old
+
+
 def test_a_folder_named_bundled_counts_only_with_a_model_in_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "bundled/notes.json", "{}")

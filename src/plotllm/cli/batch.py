@@ -48,6 +48,8 @@ def run_batch(
     files, unreadable = _files(paths)
     for problem in unreadable:
         note(f"error: {problem}")
+    if job.model_name is None and all(file.name.lower().endswith(PACK_SUFFIX) for file in files.values()):
+        job.model_name = "bundled"  # packs hold a point encoder's features
     model = job.model
     settings = digest([model.name, model.fingerprint(), model.dtype, job.up, question])
     failed = 0
@@ -144,7 +146,8 @@ def _read_rows(out: Path, settings: str) -> tuple[list[Row], bool]:
         is_ours = False
     if not is_ours:
         raise OutputError(
-            f"{out} holds something other than answers by this model to this question; name a new file"
+            f"{out} holds something other than answers by this model to this question; name a new file, or "
+            "repeat the options that made it (for a file of plotllm 0.2.0, add --model bundled)"
         )
     return rows, not unfinished
 
