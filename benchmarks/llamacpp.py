@@ -24,8 +24,10 @@ def run(
             model, cache = str(Path(scratch, "model")), scratch
             processes.submit(save, size, model).result()
         for precision in only.split(","):
-            _, baseline = processes.submit(measure, model, precision, cache, "torch").result()
-            _, ours = processes.submit(measure, model, precision, cache, "llamacpp").result()
+            baseline, ours = (
+                processes.submit(measure, model, precision, cache, engine, limits=False).result()[1]
+                for engine in ("torch", "llamacpp")
+            )
             first, further = (baseline[key] / ours[key] for key in ("first token s", "ms/token"))
             rows.append({"engine": "torch", "precision": precision} | baseline)
             speedups = {"first speedup": first, "further speedup": further}

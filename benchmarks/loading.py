@@ -49,7 +49,7 @@ def save(size: str, folder: str) -> None:
 
 
 def measure(
-    folder: str, precision: str, cache: str | None, engine: str = "torch"
+    folder: str, precision: str, cache: str | None, engine: str = "torch", limits: bool = True
 ) -> tuple[list[int], dict[str, Any]]:
     if cache is not None:
         os.environ["PLOTLLM_CACHE"] = cache
@@ -72,7 +72,7 @@ def measure(
         "first token s": times[0] - start,
         "ms/token": torch.tensor(times, dtype=torch.float64).diff().median().item() * 1e3,
     }
-    if engine == "torch":  # these are counted from the layers, which llama.cpp keeps to itself
+    if limits:  # these are counted from torch's layers
         row["weights GB"] = sum(each.nbytes for each in distinct_state(network).values()) / 1e9
         row["limit s"] = answers_limit(network, [request], [1], new=True)
         row["limit ms"] = pass_limit(network, 1, len(respondent.prefix)) * 1e3
