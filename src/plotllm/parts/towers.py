@@ -20,7 +20,9 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 HEAD_WIDTH = 64
-STAND_IN_GRID = 3  # the background of each of 3 x 3 squares of a view becomes one token
+SIGLIP_GRID = 14
+# SigLIP does its working in these squares (row, column) whatever they show, and is lost without them.
+REGISTERS = ((0, 0, 0, 0, 2, 2, 3, 10, 11, 12, 13, 13), (0, 1, 11, 13, 0, 13, 13, 13, 13, 13, 0, 13))
 TEXT_LENGTH, PAD, END = 64, 0, 1  # SigLIP's
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -54,7 +56,9 @@ class Packed(NamedTuple):
     counts: Tensor  # how many tokens each stands for
 
     def attention(self, q: Tensor, k: Tensor, v: Tensor, width: int = HEAD_WIDTH) -> Tensor:
-        heads = [each.unflatten(1, (-1, width)).transpose(0, 1)[None].split(self.lengths, 2) for each in (q, k, v)]
+        heads = [
+            each.unflatten(1, (-1, width)).transpose(0, 1)[None].split(self.lengths, 2) for each in (q, k, v)
+        ]
         biases = self.counts.log().to(q.dtype)[None].split(self.lengths, 1)
         mixed = [F.scaled_dot_product_attention(*each) for each in zip(*heads, biases, strict=True)]
         return torch.cat([each[0].transpose(0, 1) for each in mixed]).flatten(1)
@@ -67,13 +71,13 @@ class Tokens(NamedTuple):
 
 
 def _embed(
-    pixels: Tensor, wanted: np.ndarray, project: Callable[[Tensor], Tensor], positions: Tensor
+    pixels: Tensor, wanted: np.ndarray, project: Callable[[Tensor], Tensor], positions: Tensor, bands: int
 ) -> tuple[Tensor, Packed, np.ndarray]:
-    """Cut pictures (V, 3, S, S) into squares, keep the `wanted` (V, G, G), and merge the rest."""
+    """Cut pictures (V, 3, S, S) into squares. Keep the `wanted` (V, G, G); merge the rest into bands²."""
     views, grid = wanted.shape[:2]
-    side, band = pixels.shape[-1] // grid, np.arange(grid) * STAND_IN_GRID // grid
-    own, merged = np.arange(grid**2).reshape(grid, grid), grid**2 + band[:, None] * STAND_IN_GRID + band
-    stride = grid**2 + STAND_IN_GRID**2
+    side, band = pixels.shape[-1] // grid, np.arange(grid) * bands // grid
+    own, merged = np.arange(grid**2).reshape(grid, grid), grid**2 + band[:, None] * bands + band
+    stride = grid**2 + bands**2
     keys = np.where(wanted, own, merged) + stride * np.arange(views)[:, None, None]
     distinct, first, rows, counts = np.unique(keys.ravel(), True, True, True)
 
@@ -84,7 +88,9 @@ def _embed(
     table = F.interpolate(table, (grid, grid), mode="bicubic").flatten(2)[0].T.to(positions.dtype)
     # A merged token sits at the middle one of its squares.
     middles = np.argsort(rows, kind="stable")[np.cumsum(counts) - (counts + 1) // 2]
-    packed = Packed(np.bincount(distinct // stride).tolist(), torch.from_numpy(counts).to(pixels.device).float())
+    packed = Packed(
+        np.bincount(distinct // stride).tolist(), torch.from_numpy(counts).to(pixels.device).float()
+    )
     return project(chosen) + table[middles % grid**2], packed, rows.reshape(wanted.shape)
 
 
@@ -104,10 +110,17 @@ class Siglip:
     def look(self, pictures: np.ndarray, wanted: np.ndarray) -> Tokens:
         """`pictures` are uint8 (V, S, S, 3). The features match text only after `aligned`."""
         w, name = self.weights, "vision_model.embeddings"
-        pixels = _resized(pictures, 16 * wanted.shape[1], w) * 2 - 1
+        pixels = _resized(pictures, 16 * SIGLIP_GRID, w) * 2 - 1
+        wanted = wanted.copy()
+        wanted[:, *REGISTERS] = True
         x, packed, rows = _embed(
-            pixels, wanted, lambda x: w.linear(f"{name}.patch_embedding", x), w[f"{name}.position_embedding.weight"]
+            pixels,
+            wanted,
+            lambda x: w.linear(f"{name}.patch_embedding", x),
+            w[f"{name}.position_embedding.weight"],
+            5,
         )
+        packed = packed._replace(counts=packed.counts.sqrt())  # measured to come closest to the whole picture
         x = w.norm("vision_model.post_layernorm", self._encode("vision_model", x, packed))
 
         # The pooling head's one query is constant, so its keys and values need not be projected.
@@ -131,16 +144,18 @@ class Siglip:
         """Return a unit vector for each text. The padding cannot be cut short: the model computes in it."""
         w, ids = self.weights, []
         for text in texts:
-            words = [*self._vocabulary.encode(text.lower())[: TEXT_LENGTH - 1], END]
+            words = [*self.vocabulary.encode(text.lower())[: TEXT_LENGTH - 1], END]
             ids += words + [PAD] * (TEXT_LENGTH - len(words))
         x = w.rows("text_model.embeddings.token_embedding.weight", ids)
         x = x + w["text_model.embeddings.position_embedding.weight"].repeat(len(texts), 1)
-        x = self._encode("text_model", x, Packed([TEXT_LENGTH] * len(texts), torch.ones(len(x), device=w.device)))
+        x = self._encode(
+            "text_model", x, Packed([TEXT_LENGTH] * len(texts), torch.ones(len(x), device=w.device))
+        )
         last = w.norm("text_model.final_layer_norm", x[TEXT_LENGTH - 1 :: TEXT_LENGTH])
         return F.normalize(w.linear("text_model.head", last).float(), dim=-1)
 
     @cached_property
-    def _vocabulary(self) -> SentencePieceProcessor:
+    def vocabulary(self) -> SentencePieceProcessor:
         return SentencePieceProcessor(model_proto=(self.weights.folder / "tokenizer.model").read_bytes())
 
     @property
@@ -176,13 +191,19 @@ class Dino:
     @torch.no_grad()
     def look(self, pictures: np.ndarray, wanted: np.ndarray) -> Tokens:
         w = self.weights
-        pixels, positions = _resized(pictures, 14 * wanted.shape[1], w), w["embeddings.position_embeddings"][0]
-        mean, deviation = (pixels.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_DEVIATION))
+        pixels, positions = (
+            _resized(pictures, 14 * wanted.shape[1], w),
+            w["embeddings.position_embeddings"][0],
+        )
+        mean, deviation = (
+            pixels.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_DEVIATION)
+        )
         x, packed, rows = _embed(
             (pixels - mean) / deviation,
             wanted,
             lambda x: w.linear("embeddings.patch_embeddings.projection", x),
             positions[1:],
+            3,
         )
         first, one = w["embeddings.cls_token"][0] + positions[:1], packed.counts.new_ones(1)
         x = torch.cat([each for view in x.split(packed.lengths) for each in (first, view)])
@@ -190,7 +211,9 @@ class Dino:
         packed = Packed([length + 1 for length in packed.lengths], counts)
         for name in (f"encoder.layer.{number}" for number in range(12)):
             normed = w.norm(f"{name}.norm1", x)
-            q, k, v = (w.linear(f"{name}.attention.attention.{each}", normed) for each in ("query", "key", "value"))
+            q, k, v = (
+                w.linear(f"{name}.attention.attention.{each}", normed) for each in ("query", "key", "value")
+            )
             mixed = w.linear(f"{name}.attention.output.dense", packed.attention(q, k, v))
             x.addcmul_(mixed, w[f"{name}.layer_scale1.lambda1"])
             hidden = F.gelu(w.linear(f"{name}.mlp.fc1", w.norm(f"{name}.norm2", x)))
@@ -221,6 +244,11 @@ class MiniLM:
             hidden = F.gelu(w.linear(f"{name}.intermediate.dense", x))
             x = w.norm(f"{name}.output.LayerNorm", x + w.linear(f"{name}.output.dense", hidden), epsilon)
         return F.normalize(torch.stack([each.float().mean(dim=0) for each in x.split(lengths)]), dim=-1)
+
+    def knows(self, text: str) -> bool:
+        """Whether the text is made of words. What is no word falls into many short pieces."""
+        pieces = len(self._tokenizer.encode(text, add_special_tokens=False).ids)
+        return text.isascii() and pieces <= max(len(text.split()), len(text) / 3.5)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:

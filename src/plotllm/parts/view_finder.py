@@ -1,0 +1,159 @@
+"""The finder that looks at rendered views. It takes any word."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, logit
+
+from plotllm.data.layout import PartLayout
+from plotllm.errors import PromptError
+from plotllm.files import Shape
+from plotllm.geometry.patches import Patches
+from plotllm.geometry.surface import FILE_DIRECTIONS, Surface
+from plotllm.parts.eyes import Impression
+from plotllm.parts.facing import BACK_PARTS, FRONT_PARTS, facing
+from plotllm.parts.finder import INSIDE, Finder, Found, Reading
+from plotllm.parts.meanings import senses
+from plotllm.parts.named_parts import NamedParts
+from plotllm.parts.phrases import LONGEST_PHRASE, take_apart
+from plotllm.parts.vocabulary import singular
+
+DOUBT = "I am not sure what this object is, so its parts are best guesses."
+SURE_KIND = 0.2
+PRESENT = 0.35  # the chance from which a part that is asked for counts as there
+LISTED = 0.5  # and one that is not asked for
+PEAK = 0.75  # a part that is there scores at least this somewhere
+CANDIDATES, LEAST_EXPECTED = 16, 0.06  # of the parts that its kind might have
+LEAST_LISTED = 0.002  # of the surface
+SAME_PART = 0.6  # the IoU at which two names are taken for one part
+UNCLAIMED = 0.3  # how much of a part must lie outside those that the file names, for it to be another
+GUESSED = 0.98  # the most that a guess can score, so that a name in the file outbids it
+PAIRED = ("leg", "wheel", "wing", "door")  # "front leg" is in the lexicon, but is better found as a leg
+
+
+class ViewFinder(Finder):
+    def __init__(self, seen: Impression, shape: Shape, patches: Patches, slots: np.ndarray, k: int) -> None:
+        self.seen, self._surface = seen, Surface.of(patches, FILE_DIRECTIONS)
+        self.doubt = DOUBT if max(seen.expected.kinds.values()) < SURE_KIND else ""
+        self._named = NamedParts(seen, shape, patches, self._surface)
+        self._inventory = self._take_inventory()
+        owners = np.argmax([each.scores for each in self._inventory], axis=0)
+        self.layout = PartLayout(self._surface, self.names, owners, slots, k)
+
+    @property
+    def names(self) -> list[str]:
+        return [each.title for each in self._inventory]
+
+    def inventory(self) -> list[Found]:
+        return self._inventory
+
+    @cached_property
+    def oriented(self) -> PartLayout:
+        usual = dict.fromkeys([*self.names, *self._candidates])
+        found = [self._found(name) for name in usual if singular(name) in FRONT_PARTS | BACK_PARTS]
+        cues = {each.title: each.mask * each.confidence for each in found if each.mask.any()}
+        directions = facing(self._surface.xyz, self.seen.areas, cues, self.names)
+        return replace(self.layout, surface=replace(self._surface, directions=directions))
+
+    def read(self, texts: Sequence[str]) -> list[Reading]:
+        readings = []
+        for text in texts:
+            term = take_apart(_checked(text))
+            if term.wanted and self._is_name(term.whole):
+                term = term._replace(noun=term.whole, wanted=[])
+            part = self._meant(term.noun) if term.noun else None
+            readings.append(Reading(part, term.wanted, singular(term.noun) != term.noun))
+        return readings
+
+    def share(self, names: Sequence[str]) -> list[Found]:
+        texts = [take_apart(_checked(name)).whole or name for name in names]
+        meant = [next((each.name for each in senses(self.seen, text)), text) for text in texts]
+        return self._shared(
+            [name if meant.count(name) == 1 else text for name, text in zip(meant, texts, strict=True)]
+        )
+
+    def _shared(self, names: Sequence[str]) -> list[Found]:
+        chances, claims = self.seen.shares(names), []
+        for name, scores in zip(names, chances, strict=True):
+            won = scores >= chances.max(axis=0)
+            confidence = float(scores[won].mean()) if won.any() else 0
+            claims.append(self._named.find(name) or Found(scores * np.float32(GUESSED), name, confidence))
+        return claims
+
+    def _is_name(self, text: str) -> bool:
+        """Whether words that start with a place or colour are a name: a chair's "back", or a "top rail"."""
+        knowledge = self.seen.eyes.knowledge
+        if " " in text:
+            return text in knowledge.rows and not text.endswith(PAIRED)
+        return text in self.names or (text == "back" and "backrest" in self.names)
+
+    def _meant(self, text: str) -> Found:
+        """Of the names that a text may stand for, take the one that best fits both it and the object."""
+        options = senses(self.seen, text)
+        if named := self._named.find(singular(text)):
+            return named
+        if not options:
+            return Found(np.zeros_like(self.seen.areas), "", 0)
+        guesses = self.seen.guess([each.name for each in options])
+        fits = [
+            option.chance * guess.presence * guess.quality
+            for option, guess in zip(options, guesses, strict=True)
+        ]
+        best = options[int(np.argmax(fits))]
+        found = self._found(best.name)
+        return found if best.is_word or found.lift else Found(np.zeros_like(found.scores), "", 0)
+
+    def _found(self, name: str) -> Found:
+        if named := self._named.find(name):
+            return named
+        (guess,) = self.seen.guess([name])
+        if guess.presence < PRESENT:
+            return Found(np.zeros_like(self.seen.areas), name, 1 - guess.presence)
+        # Asking for a part is evidence that it is there, so a faint one gets the benefit of the doubt.
+        logits = guess.logits + max(logit(PEAK) - guess.logits.max(), 0)
+        return Found(
+            (self.seen.cells.blend @ expit(logits)).astype(np.float32), name, guess.presence * guess.quality
+        )
+
+    @cached_property
+    def _candidates(self) -> list[str]:
+        expected = self.seen.expected.parts
+        return [name for name in expected if expected[name] >= LEAST_EXPECTED][:CANDIDATES] or [*expected][:1]
+
+    def _take_inventory(self) -> list[Found]:
+        """List the parts that the file names, and then those of its kind that are seen elsewhere on it."""
+        named, cells = self._named.all(), self.seen.cells
+        masks = {each.title: cells.members @ each.scores > INSIDE for each in named}
+        free = ~np.any([np.zeros(len(cells.areas), bool), *masks.values()], axis=0)
+        guesses, expected = (
+            dict(zip(self._candidates, self.seen.guess(self._candidates), strict=True)),
+            self.seen.expected.parts,
+        )
+        for name in sorted(guesses, key=lambda each: -guesses[each].presence * expected[each]):
+            mask = guesses[name].logits > 0
+            is_free = cells.areas @ (mask & free) > UNCLAIMED * (cells.areas @ mask)
+            repeats = any(
+                cells.areas @ (mask & other) > SAME_PART * (cells.areas @ (mask | other))
+                for other in masks.values()
+            )
+            if not masks or (guesses[name].presence >= LISTED and is_free and not repeats):
+                masks.setdefault(name, mask)
+
+        claims = self._shared(list(masks))
+        shares = np.bincount(
+            np.argmax([each.scores for each in claims], axis=0), self.seen.areas, len(claims)
+        )
+        kept = [
+            claims[at]
+            for at in np.argsort(-shares)
+            if shares[at] >= LEAST_LISTED or (claims[at].lift and shares[at])
+        ]
+        return kept if len(kept) == len(claims) else self._shared([each.title for each in kept])
+
+
+def _checked(text: str) -> str:
+    if len(text) > LONGEST_PHRASE:
+        raise PromptError(f"the phrase is too long: this model reads up to {LONGEST_PHRASE} characters")
+    return text
