@@ -6,13 +6,12 @@ from accelerate import init_empty_weights
 from tokenizers import Tokenizer as Pieces
 from tokenizers import models, pre_tokenizers
 
-from plotllm.devices import pick_device
+from plotllm.devices import DTYPES, pick_device
 from plotllm.engines.choosing import Wishes, choose
 from plotllm.geometry.cloud import Cloud
 from plotllm.geometry.partition import partition
 from plotllm.geometry.patches import make_patches
 from plotllm.model.backbone import language_config, new_language_model
-from plotllm.model.checkpoints.memory import DTYPES
 from plotllm.model.config import ModelConfig
 from plotllm.model.encoding import Encoding
 from plotllm.model.network import Network

@@ -136,7 +136,7 @@ def _latencies(clients: int, seconds: dict[str, list[float]]) -> Iterator[dict[s
 
 
 def run() -> tuple[list[dict[str, object]], float]:
-    with tempfile.TemporaryDirectory() as folder, serving("--dtype=float32") as server:
+    with tempfile.TemporaryDirectory() as folder, serving("--model=bundled", "--dtype=float32") as server:
         files = [write_example(name, Path(folder)) for name in EXAMPLES]
         load, reuse = load_test(server, files), _reuse(server, files[0])
     if load.wrong:

@@ -9,6 +9,8 @@ import torch
 
 from plotllm.errors import SettingError
 
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
     """Return the named device, or the best that works: CUDA, then Apple's MPS, then the CPU."""

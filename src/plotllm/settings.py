@@ -1,6 +1,6 @@
 """The base of every configuration and recipe."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -29,6 +29,14 @@ class Settings(BaseModel):
         except ValidationError as error:
             if faults := _faults(error, lambda kind: kind != "value_error"):
                 raise SettingError(f"{source}: {faults}") from None
+
+
+def one_of(option: str, value: object, choices: Sequence[str]) -> str | None:
+    if value is None:
+        return None
+    if (name := str(value).lower().removeprefix("torch.")) not in choices:
+        raise SettingError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
+    return name
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

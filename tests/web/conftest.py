@@ -58,8 +58,14 @@ def running(folder, *arguments, token=None):
 
 @pytest.fixture(scope="package")
 def site(tmp_path_factory):
-    """The defaults."""
-    with running(tmp_path_factory.mktemp("site")) as site:
+    """The defaults, but for the quicker model."""
+    with running(tmp_path_factory.mktemp("site"), "--model=bundled") as site:
+        yield site
+
+
+@pytest.fixture(scope="package")
+def general_site(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("general")) as site:
         yield site
 
 

@@ -25,6 +25,7 @@ def test_an_upload_has_the_librarys_regions(site, path, chair):
 def test_answers_are_the_librarys(site, path, chair):
     found = chair.find("the backrest")
     expected = {"name": found.name, "slots": found.slots, "text": found.text, "fine": True, "unsure": False}
+    expected |= {"meaning": "backrest", "confidence": found.confidence}
     assert site.post(f"{path}/find", json={"text": "the backrest"}).json() == expected
     assert site.post(f"{path}/describe", json={"slots": [4, 1]}).json()["text"] == chair.describe([1, 4])
     assert site.post(f"{path}/describe", json={}).json()["text"] == chair.describe()

@@ -192,3 +192,16 @@ def test_the_commands_file_is_shown(visit, partless_site):
 
 def test_the_openapi_page_needs_no_network(visit, site):
     expect(visit(site, "docs").get_by_text("/api/objects/{id}/find")).to_be_visible()
+
+
+def test_the_default_model_finds_and_saves_a_bicycles_parts(visit, general_site):
+    page = visit(general_site)
+    expect(page.locator(".model")).to_contain_text("general")
+    button(page, "bicycle").click()
+    expect(page.get_by_label("Find a part")).to_be_enabled(timeout=120_000)
+    enter(page, "Find a part", "what it rolls on")
+    expect(answer(page, 0)).to_contain_text("taken as")
+    assert shares(page, PALETTE[0]) > 0.001
+    report = json.loads(download(page, "All named parts as JSON").path().read_text())
+    faces = [face for part in report["parts"] for face in part["indices"]]
+    assert "frame" in [part["name"] for part in report["parts"]] and sorted(faces) == list(range(len(faces)))

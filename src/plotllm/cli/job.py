@@ -48,6 +48,8 @@ class Job:
     @cached_property
     def model(self) -> "plotllm.Model":
         preload("plotllm.inference.model")
+        if self.model_name not in (None, "general"):
+            preload("plotllm.engines.choosing")
         model = plotllm.load(
             self.model_name,
             self.device,

@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from plotllm.devices import free_bytes, has_fast_bfloat16, has_fast_quantized_products, pick_device
+from plotllm.devices import DTYPES, free_bytes, has_fast_bfloat16, has_fast_quantized_products, pick_device
 from plotllm.engines.engine import Engine
 from plotllm.engines.pytorch import TorchEngine
 from plotllm.errors import ModelError, PlotLLMError, SettingError
 from plotllm.extras import require
 from plotllm.model.checkpoints.loading import Checkpoint
-from plotllm.model.checkpoints.memory import CPU, DTYPES, is_large, other_bytes, weight_bytes
+from plotllm.model.checkpoints.memory import CPU, is_large, other_bytes, weight_bytes
 from plotllm.model.checkpoints.source import Source
 from plotllm.model.network import Network
 from plotllm.model.quantized import MODES, kinds_for
 from plotllm.progress import note
+from plotllm.settings import one_of
 
 if TYPE_CHECKING:
     from plotllm.engines.llamacpp import LlamaEngine
@@ -33,17 +34,6 @@ class Wishes:
     dtype: str | None = None
     quantize: str | None = None
     engine: str | None = None
-
-    @classmethod
-    def parse(
-        cls, device: str | torch.device | None, dtype: object, quantize: object, engine: object
-    ) -> "Wishes":
-        return cls(
-            None if device is None else pick_device(device),
-            _one_of("dtype", dtype, list(DTYPES)),
-            _one_of("quantize", quantize, MODES),
-            _one_of("engine", engine, [TORCH, LLAMACPP]),
-        )
 
 
 @dataclass(frozen=True)
@@ -68,7 +58,12 @@ def load_engine(
     engine: str | None = None,
     group_patches: bool = False,
 ) -> Engine:
-    wishes = Wishes.parse(device, dtype, quantize, engine)
+    wishes = Wishes(
+        None if device is None else pick_device(device),
+        one_of("dtype", dtype, list(DTYPES)),
+        one_of("quantize", quantize, MODES),
+        one_of("engine", engine, [TORCH, LLAMACPP]),
+    )
     checkpoint = Checkpoint(source, group_patches)
     plan = choose(checkpoint.network, source.name, wishes)
     if plan.engine == LLAMACPP:
@@ -178,14 +173,6 @@ def _cpu_advice(wishes: Wishes) -> str | None:
     if wishes.quantize:
         return "with the `llamacpp` extra installed, --quantize is faster for the models that it can run"
     return "on a CPU, --quantize int4 or int8 decodes faster in less memory, but less exactly"
-
-
-def _one_of(option: str, value: object, choices: list[str]) -> str | None:
-    if value is None:
-        return None
-    if (name := str(value).lower().removeprefix("torch.")) not in choices:
-        raise SettingError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
-    return name
 
 
 def _llama() -> type["LlamaEngine"]:

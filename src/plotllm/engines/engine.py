@@ -4,16 +4,18 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from plotllm.model.encoding import Encoding
-from plotllm.model.network import Network
 from plotllm.model.sharing import PREFIX
 from plotllm.records import digest
+
+if TYPE_CHECKING:
+    from plotllm.model.network import Network  # which imports transformers
 
 FIRST_BRANCH = 1
 Token = tuple[int, int, int, int]  # its id, then its position, branch and parent as in `Layout`
@@ -43,7 +45,7 @@ OwnPrefix = TypeVar("OwnPrefix", bound=Prefix)
 class Reader(ABC, Generic[OwnPrefix]):
     """One sequence behind a prefix, read a few tokens at a time. One thread at a time may use it."""
 
-    def __init__(self, network: Network, prefix: OwnPrefix) -> None:
+    def __init__(self, network: "Network", prefix: OwnPrefix) -> None:
         self.network, self.prefix = network, prefix
         self.tokens = np.full((4, len(prefix)), PREFIX, np.int64)  # the prefix's ids are never needed
         self.tokens[1] = np.arange(len(prefix))
@@ -77,7 +79,7 @@ class Engine(ABC, Generic[OwnPrefix]):
 
     name: str
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: "Network") -> None:
         self.network = network
 
     @property

@@ -6,17 +6,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 
 from plotllm.data import packs
 from plotllm.data.shapes import CLOUD_ENDING
-from plotllm.devices import has_fast_bfloat16, pick_device
-from plotllm.engines.choosing import Wishes, load_engine
+from plotllm.devices import DTYPES, has_fast_bfloat16, pick_device
 from plotllm.engines.engine import Engine
-from plotllm.engines.pytorch import TorchEngine
 from plotllm.engines.respondent import Respondent
 from plotllm.errors import ModelError, SettingError, ShapeError
 from plotllm.files import Shape, point_shape, read_shape
@@ -30,7 +28,6 @@ from plotllm.inference.speakers import LanguageModel
 from plotllm.model.checkpoints.source import Source
 from plotllm.model.config import ModelConfig
 from plotllm.model.encoding import patches_for
-from plotllm.model.network import Network
 from plotllm.parts.clutter import find_clutter
 from plotllm.parts.eyes import Eyes, Impression
 from plotllm.parts.knowledge import GENERAL, MANIFEST, Knowledge, knowledge_folder
@@ -39,6 +36,10 @@ from plotllm.parts.selecting import Selector
 from plotllm.parts.view_finder import ViewFinder
 from plotllm.progress import note
 from plotllm.records import digest
+from plotllm.settings import one_of
+
+if TYPE_CHECKING:
+    from plotllm.model.network import Network
 
 FINDERS = ("views", "points")
 LEVEL_ENOUGH = np.cos(np.radians(3))  # a floor this nearly square to an axis is taken to be so
@@ -62,20 +63,20 @@ def load(
     `engine` is "torch" or "llamacpp"; by default, the faster for `quantize` of those installed.
     `group_patches` is for the paper's grouping-only ablation, whose config does not record it.
     """
-    if finder not in (None, *FINDERS):
-        raise SettingError(f"finder must be one of {', '.join(FINDERS)}, not {finder!r}")
+    finder = one_of("finder", finder, FINDERS)
     is_general = model is None or knowledge_folder(model) == GENERAL
     source = Source("general", GENERAL) if is_general else Source.find(model)
     if (source.folder / MANIFEST).is_file():
-        wishes = Wishes.parse(device, dtype, quantize, engine)
         if finder == "points":
             raise SettingError(
                 f"{source.name} has only the views finder; the bundled model has a point segmenter"
             )
-        if wishes.quantize or wishes.engine:
+        if quantize or engine:
             note(f"{source.name} has no language model, so quantize and engine change nothing")
-        eyes = _eyes(source.fetch("*.safetensors"), wishes.device or pick_device(), wishes.dtype)
+        eyes = _eyes(source.fetch("*.safetensors"), pick_device(device), one_of("dtype", dtype, list(DTYPES)))
         return GeneralModel(eyes, source.name, by_default=model is None)
+    from plotllm.engines.choosing import load_engine  # `general` need not wait for transformers
+
     loaded = load_engine(source, device, dtype, quantize, engine, group_patches)
     if finder == "points" and loaded.network.masks is None:
         raise SettingError(
@@ -87,7 +88,9 @@ def load(
 class Model:
     """A language model that reads the object's regions, as in the paper."""
 
-    def __init__(self, network: Network | Engine, name: str, eyes: Eyes | None = None) -> None:
+    def __init__(self, network: "Network | Engine", name: str, eyes: Eyes | None = None) -> None:
+        from plotllm.engines.pytorch import TorchEngine
+
         self._engine = network if isinstance(network, Engine) else TorchEngine(network)
         self.name, self.eyes = name, eyes
 
@@ -103,7 +106,7 @@ class Model:
         return self._engine
 
     @property
-    def network(self) -> Network:
+    def network(self) -> "Network":
         return self.engine.network
 
     @property
@@ -283,7 +286,7 @@ def _estimated_up(eyes: Eyes, placed: Placement) -> Up:
 
 def _eyes(folder: Path, device: torch.device, dtype: str | None = None) -> Eyes:
     fastest = "bfloat16" if has_fast_bfloat16(device) else "float32"
-    return Eyes(Knowledge.load(folder), device, getattr(torch, dtype or fastest))
+    return Eyes(Knowledge.load(folder), device, DTYPES[dtype or fastest])
 
 
 def _is_pack(source: Any) -> bool:

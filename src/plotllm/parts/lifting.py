@@ -13,6 +13,7 @@ from plotllm.geometry.search import PointIndex
 from plotllm.parts.cells import Marks, groups_at
 from plotllm.parts.finder import INSIDE, Found, Lifted
 from plotllm.parts.shells import Shells, components
+from plotllm.parts.threads import in_threads
 
 BLENDED = 3  # model points behind each score
 CONSIDERED = 8  # with borders to heed, the nearest by distance alone may lie across one
@@ -114,10 +115,11 @@ class Lifting:
         return self._blend(shape.anchors, rgb, np.arange(len(shape.anchors)))
 
     def _blend(self, xyz: np.ndarray, rgb: np.ndarray | None, anchors: np.ndarray) -> Blend:
-        index, step, few = PointIndex(self.xyz), 1 << 18, len(xyz) <= MOST_BLENDED
+        index, step, few = PointIndex(self.xyz), 1 << 15, len(xyz) <= MOST_BLENDED
         size = len(xyz), BLENDED if few else 1
         blend = Blend(np.zeros(size, np.min_scalar_type(len(self.xyz))), np.zeros(size, np.float32))
-        for start in range(0, len(xyz), step):
+
+        def fill(start: int) -> None:
             finite = start + np.flatnonzero(finite_rows(xyz[start : start + step]))
             some = self.frame.apply(xyz[finite])
             if self.borders is None or not few:
@@ -133,4 +135,6 @@ class Lifting:
                 nearness = (distances - distances[:, :1] * np.float32(0.9) + np.float32(1e-4)) ** -1
             blend.rows[finite] = rows
             blend.weights[finite] = nearness / nearness.sum(axis=1, keepdims=True)
+
+        in_threads(fill, range(0, len(xyz), step))
         return blend

@@ -12,6 +12,7 @@ from plotllm.files.pieces import bounds
 from plotllm.geometry.patches import Patches
 from plotllm.geometry.search import PointIndex
 from plotllm.parts.finder import Lifted
+from plotllm.parts.threads import in_threads
 
 # Degrees round from the front and above the horizon. None is square on, as boxes would look flat.
 CAMERAS = ((25, 18), (115, 28), (205, 18), (295, 28), (-20, 62), (160, 50), (70, -25), (250, -32))
@@ -70,7 +71,7 @@ class Scene:
     def pictures(self, rotations: Sequence[np.ndarray], size: int) -> list[Picture]:
         """Draw an orthographic view, cropped to the object, for each camera (right, down, forward)."""
         reach = 2.2 * spacing(self.samples) if self.mesh else 0
-        return [self._picture(rotation.astype(np.float32), size, reach) for rotation in rotations]
+        return in_threads(lambda rotation: self._picture(rotation.astype(np.float32), size, reach), rotations)
 
     def _picture(self, rotation: np.ndarray, size: int, reach: float) -> Picture:
         low, high = bounds(self.points @ rotation.T)

@@ -4,10 +4,10 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel
 
+from plotllm.devices import DTYPES
 from plotllm.model.network import Network
 from plotllm.model.quantized import Kind, quantizable
 
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 HEADROOM = 0.05  # activations and an object's key/value cache, as a share of the unquantised weights
 SMALL = 500_000_000  # parameters; below this, float32 costs little and is exact
 CPU = torch.device("cpu")

@@ -1,0 +1,166 @@
+"""What the default model promises, on our own example objects. None was used in training."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import trimesh
+from miniature import blob
+from processes import ENVIRONMENT
+
+import plotllm
+from plotllm import examples
+from plotllm.geometry.cloud import z_up_rotation
+
+LEG, SEAT, BACKREST = range(3)
+
+
+@pytest.fixture(scope="module")
+def bicycle(general):
+    return general.open(examples.bicycle(), up="y")
+
+
+def chair_cloud(chair, count):
+    """Return +Y-up points with colours, and the part of each."""
+    shape = chair.shape
+    return np.hstack([shape.cloud.xyz, shape.cloud.rgb])[:count], shape.groups()[1][shape.cloud_rows()][
+        :count
+    ]
+
+
+def overlap(mask, truth):
+    return (mask & truth).sum() / (mask | truth).sum()
+
+
+def test_the_command_finds_a_bicycles_wheels_with_no_options(plotllm_command, tmp_path):
+    file, out = examples.write_example("bicycle", tmp_path), tmp_path / "wheels.json"
+    status, printed, notes = plotllm_command("find", file, "the wheels", "wings", "qzxv wrtpk", "--out", out)
+    assert status == 0 and "model: general" in notes and "the wheels: confidence" in notes
+    assert "wings: not found" in printed and "qzxv wrtpk: not understood" in printed
+    faces = trimesh.load(file, force="mesh", process=False).triangles_center
+    off_hub = np.hypot(faces[:, 1] - 0.34, np.minimum(abs(faces[:, 2] + 0.52), abs(faces[:, 2] - 0.54)))
+    rims = (off_hub > 0.28) & (off_hub < 0.35) & (abs(faces[:, 0]) < 0.025)
+    mask = np.isin(np.arange(len(faces)), json.loads(out.read_text())["parts"][0]["indices"])
+    assert mask[rims].mean() > 0.85 and (off_hub[mask] < 0.35).mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("phrase", "parts", "meaning"),
+    [
+        ("the backrest", [BACKREST], "backrest"),
+        ("LEGS", [LEG], "leg"),
+        ("Where would I sit?", [SEAT], "seat"),
+        ("the part you lean against", [BACKREST], "backrest"),
+        ("the back of the chair", [BACKREST], "backrest"),
+        ("the teal part", [SEAT], "blue part"),
+        ("the seat and the legs", [SEAT, LEG], "seat and leg"),
+        ("everything except the legs", [SEAT, BACKREST], "everything except leg"),
+        ("the part above the seat", [BACKREST], "backrest above seat"),
+        ("whatever is under the seat", [LEG], "leg below seat"),
+    ],
+)
+def test_names_descriptions_and_combinations(chair, iou, phrase, parts, meaning):
+    found = chair.find(phrase)
+    assert iou(found, *parts) > 0.85 and found.slots and found.meaning == meaning
+    assert 0.3 < found.confidence <= 1 and found.to_dict()["meaning"] == meaning
+    assert found.scores.dtype == np.float32 and np.array_equal(found.mask, found.scores > 0.5)
+
+
+def test_places_follow_the_objects_own_front(general, chair, bicycle, renamed):
+    turned = renamed(examples.chair())
+    turned.apply_transform(trimesh.transformations.rotation_matrix(np.pi / 2, [0, 1, 0]))  # now it faces +X
+    for whole, forward in ((chair, 2), (general.open(turned, up="y"), 0)):
+        back = whole.find("the back legs")
+        assert len(back.instances) == 2 and (whole.shape.anchors[back.mask, forward] < 0).all()
+    x, _, z = chair.shape.anchors[chair.find("the front left leg").mask].T
+    assert len(x) and (x > 0).all() and (z > 0).all()
+    assert (bicycle.shape.anchors[bicycle.find("the front wheel").mask, 2] > 0).all()
+
+
+def test_absent_and_unclear_are_told_apart(chair):
+    for phrase in ("the wheels", "a wing", "its propeller", "the purple part"):
+        found = chair.find(phrase)
+        assert not found.slots and not found.mask.any() and found.meaning and "no such part" in found.text
+    for phrase in ("qzxv wrtpk", "everything except", "?!", "what is the capital of France"):
+        found = chair.find(phrase)
+        assert not found.mask.any() and found.meaning == "" and "not understand" in found.text
+    for phrase in ("<part_16>", "leg " * 300, "\udc80"):
+        with pytest.raises(plotllm.PlotLLMError):
+            chair.find(phrase)
+
+
+def test_parts_share_out_every_face_once(chair, bicycle, iou):
+    given = chair.parts(["the legs", "seat", "backrest"])
+    assert [each.name for each in given] == ["the legs", "seat", "backrest"]
+    assert all(iou(each, number) > 0.9 for number, each in enumerate(given))
+    assert {"leg", "seat", "backrest"} <= {each.name for each in chair.parts()}
+    for parts in (
+        given,
+        bicycle.parts(),
+        bicycle.parts(["wheel"]),
+        bicycle.parts(["frame", "wing", "wheel"]),
+    ):
+        assert (sum(each.mask.astype(int) for each in parts) == 1).all()
+
+
+def test_descriptions_and_answers_agree_with_the_masks(bicycle, chair):
+    caption = bicycle.describe()
+    assert "bicycle" in caption[:30] and all(each.name in caption for each in bicycle.parts())
+    both = chair.describe(chair.find("the seat and the backrest"))
+    assert "seat" in both and "backrest" in both
+    chat = chair.chat()
+    assert "".join(chat.stream("Where are the legs?")) == chat.last.text
+    assert chat.last.slots == chair.find("legs").slots
+    assert np.array_equal(chat.last.parts[0].mask, chair.find("legs").mask)
+    assert "leg" in chair.chat(chat.history).ask("What are they for?").text
+    assert "4" in chair.ask("How many legs does it have?").text
+    assert chair.ask("What are the wings for?").text == "I see no wing."
+    assert "cannot answer" in chair.ask("Is the seat adjustable?").text
+    short = chair.ask("Name all the parts.", max_new_tokens=4, temperature=0.7, seed=3)
+    assert len(short.token_ids) == 4 and chair.ask("Name all the parts.").text.startswith(short.text)
+
+
+def test_the_up_axis_is_estimated_and_row_order_changes_nothing(general, chair):
+    points, parts = chair_cloud(chair, 6000)
+    points[:, :3] = points[:, :3] @ z_up_rotation("y").T @ z_up_rotation("-x")
+    order = np.random.default_rng(0).permutation(len(points))
+    first, second = general.open(points), general.open(points[order])
+    assert first.up == "-x" and overlap(first.find("the backrest").mask, parts == BACKREST) > 0.8
+    assert np.array_equal(first.labels[order], second.labels) and len(set(first.labels)) == 16
+    assert np.array_equal(first.find("legs").scores[order], second.find("legs").scores)
+
+
+def test_a_sparse_colourless_cloud_with_a_vector_for_up(general, chair):
+    points, parts = chair_cloud(chair, 1500)
+    tilt = trimesh.transformations.rotation_matrix(0.6, [1, 0, 1])[:3, :3]
+    tilted = general.open(points[:, :3] @ tilt.T, up=tilt[:, 1])
+    assert tilted.up == "y" and overlap(tilted.find("the seat").mask, parts == SEAT) > 0.7
+
+
+def test_a_saved_copy_is_the_same_model_and_packs_stay_with_bundled(general, tmp_path):
+    general.save(tmp_path / "copy")
+    assert plotllm.load(tmp_path / "copy", "cpu", "float32").fingerprint() == general.fingerprint()
+    with pytest.raises(plotllm.PlotLLMError, match="never overwritten"):
+        general.save(tmp_path / "copy")
+    assert general.open(blob(), first_center=0).model_name == "bundled"
+    with pytest.raises(plotllm.PlotLLMError, match="point encoder"):
+        plotllm.load("general").open(blob(), first_center=0)
+
+
+def test_views_give_a_model_without_a_head_fine_masks(tiny_folder, renamed, iou):
+    scene = renamed(examples.chair())
+    plain, viewed = (
+        plotllm.load(tiny_folder, "cpu", finder=each).open(scene, up="y") for each in (None, "views")
+    )
+    assert iou(viewed.find("the legs"), LEG) > 0.9 and np.array_equal(plain.labels, viewed.labels)
+    assert viewed.ask("What?", 6).token_ids == plain.ask("What?", 6).token_ids
+
+
+def test_without_network_or_cache_the_command_names_the_other_model(tmp_path):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
+    command = [sys.executable, "-m", "plotllm", "find", examples.write_example("mug", tmp_path), "handle"]
+    done = subprocess.run(command, env=ENVIRONMENT | offline, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "") and "downloading google/siglip2" in done.stderr
+    assert "--model bundled" in done.stderr and "non-commercial" in done.stderr
