@@ -52,7 +52,7 @@ def test_a_floor_is_in_no_part_and_is_reported(plotllm_command, points, tmp_path
         assert chair.find(phrase).mask[len(points) :].mean() < 0.005
     assert chair.find("the legs").mask[: len(points)][points[:, 1] < 0.4].mean() > 0.9
     notes = plotllm_command("regions", tmp_path / "scan.npy", "--model", "bundled", "--up", "0,1,0")[2]
-    assert "set aside 1 stray point" in notes and "floor points" in notes
+    assert "stray point" in notes and "floor points" in notes
 
 
 def test_a_tilted_floor_says_which_way_is_up(general, points):

@@ -79,8 +79,11 @@ def instances(xyz: np.ndarray, units: np.ndarray) -> np.ndarray:
     low, high = low - margin, high + margin
     volumes = (high - low).prod(axis=1)
     shared = (np.minimum(high[:, None], high) - np.maximum(low[:, None], low)).clip(0).prod(axis=2)
-    one, other = np.nonzero(shared > NESTED * np.minimum(volumes[:, None], volumes))
-    joined = components(one, other, len(volumes))[units]
+    # Each joins only the larger unit that holds most of it, so that an axle cannot join two wheels.
+    rank = volumes.argsort(kind="stable").argsort()
+    held = shared / volumes[:, None] * (rank > rank[:, None])
+    inner = np.flatnonzero(held.max(axis=1) > NESTED)
+    joined = components(inner, held[inner].argmax(axis=1), len(volumes))[units]
     return (-np.bincount(joined)).argsort(kind="stable").argsort()[joined]
 
 

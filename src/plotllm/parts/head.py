@@ -26,7 +26,7 @@ class HeadConfig(Settings):
     cell_layers: int = 2
     name_layers: int = 3
     heads: int = 4
-    dropout: float = 0.2  # of the pretrained features
+    dropout: float = 0.3  # of the pretrained features
 
 
 @dataclass(frozen=True, eq=False)

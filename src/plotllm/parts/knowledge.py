@@ -70,14 +70,14 @@ class Knowledge(nn.Module):
     ) -> None:
         """`names` have their embeddings kept, which saves running the text models.
 
-        `taught` lists the names that a user has taught on each kind, and under "" those taught for all.
+        `taught` lists the names that a user has taught on each kind.
         """
         super().__init__()
         self.lexicon, self.names, self.taught = lexicon, list(names), dict(taught or {})
         self.rows = {name: row for row, name in enumerate(names)}
         self.singulars = {singular(name) for name in names if not name.endswith(TAUGHT)}
+        self.wording_rows = torch.tensor([self.rows[part] for _, part in lexicon.wordings])
         self.head, self.up = Head(config), UpProbe()
-        self.kind_reader = nn.Linear(WORDS, WORDS, bias=False)
         for name, size in {
             "kind_words": (len(lexicon.kinds), WORDS),
             "kind_biases": (len(lexicon.kinds),),
@@ -124,7 +124,7 @@ class Knowledge(nn.Module):
         return Words(names, self.name_words[rows], self.name_meanings[rows])
 
     def kind_logits(self, summaries: Tensor) -> Tensor:
-        return self.kind_reader(summaries) @ self.kind_words.T * 100 + self.kind_biases
+        return summaries @ self.kind_words.T * 100 + self.kind_biases
 
     def expect(self, kind_logits: Tensor) -> "Expectation":
         chances, rows = kind_logits.softmax(dim=0).topk(KINDS_HEARD)
@@ -154,7 +154,7 @@ class Expectation:
     def taught(self) -> set[str]:
         """The names that mean, on this object, what a user has taught."""
         chances: dict[str, float] = defaultdict(float)
-        for kind, chance in [("", 1.0), *self.kinds.items()]:
+        for kind, chance in self.kinds.items():
             for name in self.knowledge.taught.get(kind, ()):
                 chances[name] += chance / max(self.kinds.values())
         return {name for name, chance in chances.items() if chance >= TAUGHT_KIND}

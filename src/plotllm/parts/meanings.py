@@ -1,61 +1,142 @@
-"""Which part names a noun, a synonym or a description by function may stand for."""
+"""Which part a noun, a synonym or a description by function means on one object."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from plotllm.parts.eyes import Impression
-from plotllm.parts.knowledge import TAUGHT
-from plotllm.parts.phrases import ANY_PART, FUNCTION_WORDS, is_noun
+from plotllm.parts.phrases import FUNCTION_WORDS, is_noun
 from plotllm.parts.vocabulary import singular
 
-SENSES = 6
-SHARPNESS = 16  # from MiniLM's cosine to log odds
-UNRELATED = 0.42  # a description no closer than this to any part is not understood
-UNEXPECTED = 0.05  # the chance of a part that nothing suggests the object has
+KINDS, LEAST_KIND = 3, 0.03  # the likeliest kinds, whose own wordings are heard
+CANDIDATES, LEAST_EXPECTED = 16, 0.04
 LIKELY = 0.15  # from this chance on, a part counts as expected
-HEAD_NOUN = 0.2  # added to the likeness of the name that a description starts with
+PRESENT = 0.35  # the chance from which a part that is asked for counts as there
+UNRELATED = 0.42  # a description no closer than this to any part is not understood
+OTHER_PART = 0.2  # one that is this much closer to a part that the object lacks means that part
 
 
-class Sense(NamedTuple):
-    name: str
-    chance: float  # of being meant; only ratios matter
-    is_word: bool = True  # false for letters that make no known word
+class Evidence(NamedTuple):
+    """For each of the object's likely parts, that a text means it. Likenesses are MiniLM's cosines."""
+
+    on_this_kind: np.ndarray  # likeness to how people speak of it on this kind of object
+    anywhere: np.ndarray  # likeness to its name, synonyms and purposes in general
+    called_so: np.ndarray  # 1 if the text's noun is one of its names on this kind of object
+    synonym: np.ndarray  # 1 if that noun is one of its names elsewhere
+    presence: np.ndarray
+    quality: np.ndarray
 
 
-def senses(seen: Impression, text: str) -> list[Sense]:
-    """Return the likeliest first, and none if the text says nothing about any part."""
-    eyes, expected, known = seen.eyes, seen.expected, seen.eyes.knowledge
-    name = next((each for each in (singular(text), text) if each in known.rows), singular(text))
-    likely = {singular(part): part for part, chance in expected.parts.items() if chance >= LIKELY}
-    if singular(name) in expected.taught:
-        return [Sense(singular(name), 1)]
-    if singular(name) in likely:
-        return [Sense(likely[singular(name)], 1)]
-    if is_noun(text) or text in known.rows:
-        # The lexicon's own word for the part is the one that the head knows best.
-        same = [Sense(part, 1) for form, part in likely.items() if form in known.lexicon.same_as(name)]
-        if name in known.rows:
-            return [Sense(name, 1), *same]
-        if same:
-            return [*same, Sense(name, 0.5)]
+# Fitted by logistic regression, on wordings of training objects that the head had not seen.
+WEIGHTS = (6.0, 6.0, 1.5, 1.0, 2.0, 1.0)
+AS_WRITTEN = 7.0  # what a candidate must score for a noun to be taken as another name for it
 
-    meaning = eyes.towers.minilm.read([text])[0]
-    rows = torch.tensor([known.rows[part] for _, part in known.lexicon.wordings], device=meaning.device)
-    by_name, by_wording = known.name_meanings @ meaning, known.wording_meanings @ meaning
-    likeness = by_name.scatter_reduce(0, rows, by_wording, "amax").cpu().numpy()
-    lead = list(takewhile(lambda word: word not in FUNCTION_WORDS, text.split()))[-1:]
-    if lead and not ANY_PART.fullmatch(lead[0]) and singular(lead[0]) in known.rows:
-        likeness[known.rows[singular(lead[0])]] += HEAD_NOUN
-    priors = np.array(
-        [expected.parts.get(each, 0) + UNEXPECTED * (not each.endswith(TAUGHT)) for each in known.names]
-    )
-    odds = np.exp(SHARPNESS * (likeness - likeness.max())) * priors
-    best = [Sense(known.names[row], odds[row] / odds.max()) for row in np.argsort(-odds)[:SENSES]]
-    if is_noun(text):
-        is_word = eyes.towers.minilm.knows(text) or likeness.max() > 0.65
-        near = [each._replace(chance=each.chance / 2) for each in best if each.name in likely.values()]
-        return [Sense(name, 1, is_word), *(near if likeness.max() > 0.6 else [])]
-    return best if likeness.max() > UNRELATED else []
+
+class Way(NamedTuple):
+    part: str
+    text: str
+    kind_chance: float  # against the likeliest kind's
+
+
+@dataclass(frozen=True, eq=False)
+class Meanings:
+    seen: Impression
+
+    @cached_property
+    def candidates(self) -> list[str]:
+        """The parts that an object of this kind might have."""
+        expected = self.seen.expected.parts
+        return [name for name in expected if expected[name] >= LEAST_EXPECTED][:CANDIDATES] or [*expected][:1]
+
+    def is_name(self, text: str) -> bool:
+        """Whether the text is a known name for some part."""
+        known = self.seen.eyes.knowledge
+        return (
+            singular(text) in known.singulars or bool(known.lexicon.same_as(text)) or self.is_local_name(text)
+        )
+
+    def is_local_name(self, text: str) -> bool:
+        """Whether it is what people call a part of this kind of object."""
+        return any(singular(text) == singular(way.text) for way in self._ways)
+
+    def spelling(self, text: str) -> str:
+        """Return the form of a noun whose embedding is stored, if there is one."""
+        rows = self.seen.eyes.knowledge.rows
+        return next(
+            (each for each in (singular(text), singular(text) + "s", text) if each in rows), singular(text)
+        )
+
+    def name_for(self, text: str, given: bool = False) -> str | None:
+        """Return the name to look for, or None if the text says nothing about any part.
+
+        A name that is `given` is there for certain, so it is kept if the model knows it.
+        """
+        name, known, expected = self.spelling(text), self.seen.eyes.knowledge, self.seen.expected
+        if singular(name) in expected.taught:
+            return singular(name)
+        if name in known.rows and (given or self.seen.guess([name])[0].presence >= PRESENT):
+            if given or expected.parts.get(name, 0) >= LIKELY or not self.is_local_name(text):
+                return name
+        evidence, likeness = self.evidence(text)
+        scores = np.array(WEIGHTS) @ evidence
+        best = self.candidates[scores.argmax()]
+        if name in known.rows or (is_noun(text) and len(text.split()) <= 2):
+            if scores.max() > AS_WRITTEN:
+                return best
+            return name if self.is_name(text) or self.seen.eyes.towers.minilm.knows(text) else None
+        closest = max(evidence.on_this_kind.max(), evidence.anywhere.max())
+        if likeness.max() > closest + OTHER_PART:
+            return known.names[likeness.argmax()] if likeness.max() > UNRELATED + OTHER_PART else None
+        return best if closest > UNRELATED else None
+
+    def evidence(self, text: str) -> tuple[Evidence, np.ndarray]:
+        """Also return the text's likeness to every part in the lexicon."""
+        known, meaning = self.seen.eyes.knowledge, self.seen.eyes.towers.minilm.read([text])[0]
+        by_name, by_wording = known.name_meanings @ meaning, known.wording_meanings @ meaning
+        likeness = (
+            by_name.scatter_reduce(0, known.wording_rows.to(meaning.device), by_wording, "amax").cpu().numpy()
+        )
+        anywhere = likeness[[known.rows[name] for name in self.candidates]]
+
+        lead = list(takewhile(lambda word: word not in FUNCTION_WORDS, text.split()))
+        nouns = {singular(" ".join(lead[start:])) for start in range(len(lead))}
+        on_this_kind, called_so = (
+            anywhere - 0.05,
+            np.array([float(singular(name) in nouns) for name in self.candidates]),
+        )
+        for way, alike in zip(self._ways, (self._way_meanings @ meaning).tolist(), strict=True):
+            place = self.candidates.index(way.part)
+            on_this_kind[place] = max(on_this_kind[place], alike + 0.03 * np.log(way.kind_chance))
+            if singular(way.text) in nouns:
+                called_so[place] = max(called_so[place], way.kind_chance**0.2)
+        synonym = np.array([not nouns.isdisjoint(known.lexicon.same_as(name)) for name in self.candidates])
+        _, presence, quality = zip(*self.seen.guess(self.candidates), strict=True)
+        return Evidence(
+            on_this_kind, anywhere, called_so, synonym, np.array(presence), np.array(quality)
+        ), likeness
+
+    @cached_property
+    def _ways(self) -> list[Way]:
+        kinds, lexicon = self.seen.expected.kinds, self.seen.eyes.knowledge.lexicon
+        chances = {kind: kinds[kind] / max(kinds.values()) for kind in list(kinds)[:KINDS]}
+        ways = {
+            (part, text): Way(part, text, chance)
+            for kind, chance in reversed(chances.items())
+            for part, texts in lexicon.ways.get(kind, {}).items()
+            for text in texts
+            if chance >= LEAST_KIND and part in self.candidates
+        }
+        return list(ways.values())
+
+    @cached_property
+    def _way_meanings(self) -> Tensor:
+        known = self.seen.eyes.knowledge
+        return (
+            self.seen.eyes.towers.minilm.read([way.text for way in self._ways])
+            if self._ways
+            else known.name_meanings[:0]
+        )

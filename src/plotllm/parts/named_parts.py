@@ -14,12 +14,16 @@ from plotllm.geometry.surface import Surface
 from plotllm.parts.eyes import Impression
 from plotllm.parts.file_names import Match, Naming, instances
 from plotllm.parts.finder import INSIDE, Found, Lifted
+from plotllm.parts.vocabulary import singular
 
 WHOLE = 0.97  # a name on this much of the surface is the object's own
 MOST_CHECKED = 16  # of a file's names, the largest first
-# Agreement is 0.5 for a name put at random, and 1 for one that is just where the views put it.
-BELIEVED = 0.62
-SYNONYM_BELIEVED = 0.85
+CHANCE = 0.6  # a little above the agreement of a name that is put at random
+# The evidence for a name: its own agreement, that of the file's names, the mean score of what it names,
+# the part's presence, and how sure the head is of its own mask. Fitted on true and shuffled names.
+WEIGHTS, DOUBT = (3.8, 5.2, 3.8, 2.5, -2.5), 8.0
+LEAST_PRESENCE = 0.1
+SYNONYM_BELIEVED = 0.97
 
 
 class NamedParts:
@@ -39,9 +43,8 @@ class NamedParts:
                 match = naming.match(sought)
                 if not match.direct.any() or self._sizes(naming) @ match.direct > WHOLE:
                     continue
-                agreement = self._agreement(name, naming.anchors(match.direct))
-                belief = agreement if is_synonym else (agreement + self._credits[number]) / 2
-                if belief > (SYNONYM_BELIEVED if is_synonym else BELIEVED):
+                belief = self._belief(name, naming.anchors(match.direct), self._credits[number])
+                if belief > (SYNONYM_BELIEVED if is_synonym else 0.5):
                     return self._found(name, naming, match, belief)
         return None
 
@@ -52,8 +55,19 @@ class NamedParts:
         for naming in self._namings:
             self._seen.guess(parts := self._largest(naming))  # in one pass
             owned = [naming.anchors(np.array([each == part for each in naming.parts])) for part in parts]
-            credits.append(float(np.mean([BELIEVED, *map(self._agreement, parts, owned)])))
+            credits.append(float(np.mean([CHANCE, *map(self._agreement, parts, owned)])))
         return credits
+
+    def _belief(self, name: str, anchors: np.ndarray, credit: float) -> float:
+        if singular(
+            name
+        ) not in self._seen.eyes.knowledge.singulars and not self._seen.eyes.knowledge.lexicon.same_as(name):
+            return credit  # the views have little to say against a word of the maker's own
+        (guess,) = self._seen.guess([name])
+        inside = self._seen.cells.members @ self._points_on(anchors) * self._seen.cells.areas
+        score = inside @ expit(guess.logits) / inside.sum()
+        evidence = self._agreement(name, anchors), credit, score, guess.presence, guess.quality
+        return float(expit(np.dot(WEIGHTS, evidence) - DOUBT)) if guess.presence > LEAST_PRESENCE else 0
 
     def _agreement(self, name: str, anchors: np.ndarray) -> float:
         """Return the chance that a spot on these anchors looks more like `name` than a spot elsewhere."""

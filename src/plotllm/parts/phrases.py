@@ -61,6 +61,9 @@ _EXCEPT = re.compile(
     r",? ?\b(?:except(?: for)?|but not|but|apart from|other than|excluding|without|minus|besides|"
     r"(?:that|which) (?:is not|isn't|are not|aren't)|(?:and )?not)(?: |$)"
 )
+_SURROUNDINGS = re.compile(
+    "ground|floor|road|water|ceiling"
+)  # "the part touching the ground" is a description
 _AND = re.compile(r" ?(?:,(?: and)?|\band\b|\bplus\b|\bor\b|&|\+|\bas well as\b|\btogether with\b) ?")
 _RELATION = re.compile(
     r"(?P<subject>.*?)(?:'s| (?:that |which )?(?:is|are|sits|lies))?"
@@ -101,6 +104,7 @@ class Related:
     subject: "Phrase | None"  # None for "the part"
     relation: str
     anchor: "Phrase"
+    text: str  # in case it is a description after all
 
 
 Phrase = Plain | Everything | Unclear | Both | Without | Related
@@ -126,7 +130,7 @@ def plain_texts(phrase: Phrase | None) -> list[str]:
             return [text]
         case Both(members):
             return [text for member in members for text in plain_texts(member)]
-        case Without(first, second) | Related(first, _, second):
+        case Without(first, second) | Related(first, _, second, _):
             return plain_texts(first) + plain_texts(second)
     return []
 
@@ -188,17 +192,21 @@ def _parse(text: str) -> Phrase:
         general = ANY_PART.fullmatch(bare(before)) or WHOLE.fullmatch(before)
         if general or _is_list(before):
             return Without(Everything() if general else _parse(before), _parse(after))
-    if (found := _RELATION.fullmatch(text)) and _is_list(found["anchor"]) and found["anchor"] != "it":
+    if (
+        (found := _RELATION.fullmatch(text))
+        and _is_list(found["anchor"])
+        and not _SURROUNDINGS.fullmatch(bare(found["anchor"]))
+    ):
         subject, relation = (
             found["subject"],
             next(name for at, name in enumerate(RELATIONS) if found[f"r{at}"]),
         )
         if ANY_PART.fullmatch(bare(subject)) and not subject.endswith("s"):
-            return Related(None, relation, _parse(found["anchor"]))
+            return Related(None, relation, _parse(found["anchor"]), text)
         if ANY_PART.fullmatch(bare(subject)) or WHOLE.fullmatch(subject):
-            return Related(Everything(), relation, _parse(found["anchor"]))
+            return Related(Everything(), relation, _parse(found["anchor"]), text)
         if _is_list(subject):
-            return Related(_parse(subject), relation, _parse(found["anchor"]))
+            return Related(_parse(subject), relation, _parse(found["anchor"]), text)
     members = [each for each in _AND.split(text) if each]
     # Descriptions are joined only if each starts afresh: "the part you sit on and the legs".
     afresh = all(each.startswith(("the ", "its ")) for each in members) and "between" not in text

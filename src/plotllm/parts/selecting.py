@@ -102,9 +102,12 @@ class Selector:
                 return self._union([self._combined(each, found) for each in members])
             case Without(kept, dropped):
                 return self._difference(self._combined(kept, found), self._combined(dropped, found))
-            case Related(subject, relation, anchor):
+            case Related(subject, relation, anchor, text):
                 members = anchor.members if relation == "between" and isinstance(anchor, Both) else (anchor,)
                 anchors = [self._combined(each, found) for each in members]
+                # "The strap over your shoulder" has no shoulder to be over.
+                if isinstance(subject, Plain) and not all(each.mask.any() for each in anchors):
+                    return self._narrowed(self.finder.read([text])[0])
                 return self._related(
                     None if subject is None else self._combined(subject, found), relation, anchors
                 )

@@ -15,17 +15,15 @@ from plotllm.geometry.surface import FILE_DIRECTIONS, Surface
 from plotllm.parts.eyes import Impression
 from plotllm.parts.facing import BACK_PARTS, FRONT_PARTS, facing
 from plotllm.parts.finder import INSIDE, Finder, Found, Reading
-from plotllm.parts.meanings import senses
+from plotllm.parts.meanings import PRESENT, Meanings
 from plotllm.parts.named_parts import NamedParts
-from plotllm.parts.phrases import LONGEST_PHRASE, take_apart
-from plotllm.parts.vocabulary import singular
+from plotllm.parts.phrases import LONGEST_PHRASE, Term, take_apart
+from plotllm.parts.vocabulary import INCLUDES, singular
 
 DOUBT = "I am not sure what this object is, so its parts are best guesses."
 SURE_KIND = 0.2
-PRESENT = 0.35  # the chance from which a part that is asked for counts as there
-LISTED = 0.5  # and one that is not asked for
+LISTED = 0.5  # the chance from which a part is listed without being asked for
 PEAK = 0.75  # a part that is there scores at least this somewhere
-CANDIDATES, LEAST_EXPECTED = 16, 0.06  # of the parts that its kind might have
 LEAST_LISTED = 0.002  # of the surface
 SAME_PART = 0.6  # the IoU at which two names are taken for one part
 UNCLAIMED = 0.3  # how much of a part must lie outside those that the file names, for it to be another
@@ -38,6 +36,7 @@ class ViewFinder(Finder):
         self.seen, self._surface = seen, Surface.of(patches, FILE_DIRECTIONS)
         self.doubt = DOUBT if max(seen.expected.kinds.values()) < SURE_KIND else ""
         self._named = NamedParts(seen, shape, patches, self._surface)
+        self._meanings = Meanings(seen)
         self._inventory = self._take_inventory()
         owners = np.argmax([each.scores for each in self._inventory], axis=0)
         self.layout = PartLayout(self._surface, self.names, owners, slots, k)
@@ -51,7 +50,7 @@ class ViewFinder(Finder):
 
     @cached_property
     def oriented(self) -> PartLayout:
-        usual = dict.fromkeys([*self.names, *self._candidates])
+        usual = dict.fromkeys([*self.names, *self._meanings.candidates])
         found = [self._found(name) for name in usual if singular(name) in FRONT_PARTS | BACK_PARTS]
         cues = {each.title: each.mask * each.confidence for each in found if each.mask.any()}
         directions = facing(self._surface.xyz, self.seen.areas, cues, self.names)
@@ -61,7 +60,7 @@ class ViewFinder(Finder):
         readings = []
         for text in texts:
             term = take_apart(_checked(text))
-            if term.wanted and self._is_name(term.whole):
+            if term.wanted and self._is_all_name(term):
                 term = term._replace(noun=term.whole, wanted=[])
             part = self._meant(term.noun) if term.noun else None
             readings.append(Reading(part, term.wanted, singular(term.noun) != term.noun))
@@ -69,7 +68,7 @@ class ViewFinder(Finder):
 
     def share(self, names: Sequence[str]) -> list[Found]:
         texts = [take_apart(_checked(name)).whole or name for name in names]
-        meant = [next((each.name for each in senses(self.seen, text)), text) for text in texts]
+        meant = [self._meanings.name_for(text, given=True) or text for text in texts]
         return self._shared(
             [name if meant.count(name) == 1 else text for name, text in zip(meant, texts, strict=True)]
         )
@@ -82,28 +81,32 @@ class ViewFinder(Finder):
             claims.append(self._named.find(name) or Found(scores * np.float32(GUESSED), name, confidence))
         return claims
 
-    def _is_name(self, text: str) -> bool:
-        """Whether words that start with a place or colour are a name: a chair's "back", or a "top rail"."""
-        knowledge = self.seen.eyes.knowledge
-        if " " in text:
-            return text in knowledge.rows and not text.endswith(PAIRED)
-        return text in self.names or (text == "back" and "backrest" in self.names)
+    def _is_all_name(self, term: Term) -> bool:
+        """Whether places or colours belong to the name, as in a chair's "back" or a dog's "rear appendage"."""
+        if " " not in term.whole:
+            return term.whole in self.names or (term.whole == "back" and "backrest" in self.names)
+        if singular(term.noun) in PAIRED or self._meanings.spelling(term.noun) in self.names:
+            return False
+        is_description = " " in term.noun and not self._meanings.is_name(term.noun)
+        return (
+            is_description
+            or term.whole in self.seen.eyes.knowledge.rows
+            or self._meanings.is_local_name(term.whole)
+        )
 
     def _meant(self, text: str) -> Found:
-        """Of the names that a text may stand for, take the one that best fits both it and the object."""
-        options = senses(self.seen, text)
         if named := self._named.find(singular(text)):
             return named
-        if not options:
+        if (name := self._meanings.name_for(text)) is None:
             return Found(np.zeros_like(self.seen.areas), "", 0)
-        guesses = self.seen.guess([each.name for each in options])
-        fits = [
-            option.chance * guess.presence * guess.quality
-            for option, guess in zip(options, guesses, strict=True)
-        ]
-        best = options[int(np.argmax(fits))]
-        found = self._found(best.name)
-        return found if best.is_word or found.lift else Found(np.zeros_like(found.scores), "", 0)
+        found = self._found(name)
+        within = [self._found(each) for each in INCLUDES.get(name, ()) if each in self._meanings.candidates]
+        there = [each for each in (found, *within) if each.mask.any()]
+        if found.lift is not None or not within or not there:
+            return found
+        return Found(
+            np.maximum.reduce([each.scores for each in there]), name, max(each.confidence for each in there)
+        )
 
     def _found(self, name: str) -> Found:
         if named := self._named.find(name):
@@ -117,18 +120,13 @@ class ViewFinder(Finder):
             (self.seen.cells.blend @ expit(logits)).astype(np.float32), name, guess.presence * guess.quality
         )
 
-    @cached_property
-    def _candidates(self) -> list[str]:
-        expected = self.seen.expected.parts
-        return [name for name in expected if expected[name] >= LEAST_EXPECTED][:CANDIDATES] or [*expected][:1]
-
     def _take_inventory(self) -> list[Found]:
         """List the parts that the file names, and then those of its kind that are seen elsewhere on it."""
         named, cells = self._named.all(), self.seen.cells
         masks = {each.title: cells.members @ each.scores > INSIDE for each in named}
         free = ~np.any([np.zeros(len(cells.areas), bool), *masks.values()], axis=0)
         guesses, expected = (
-            dict(zip(self._candidates, self.seen.guess(self._candidates), strict=True)),
+            dict(zip(self._meanings.candidates, self.seen.guess(self._meanings.candidates), strict=True)),
             self.seen.expected.parts,
         )
         for name in sorted(guesses, key=lambda each: -guesses[each].presence * expected[each]):

@@ -9,6 +9,14 @@ from pathlib import Path
 
 FOLDER = Path(__file__).with_name("lexicon")
 OPTIONAL = "?"
+# Someone who asks for the first means these too, though they have names of their own.
+INCLUDES = {
+    "wheel": ("tire", "rim", "spoke", "hub", "hubcap"),
+    "handlebar": ("grip",),
+    "head": ("face", "eye", "nose", "mouth"),
+    "hand": ("finger", "thumb", "palm"),
+    "hilt": ("grip", "guard", "crossguard", "pommel"),
+}
 _IRREGULAR = {"feet": "foot", "teeth": "tooth", "leaves": "leaf", "hooves": "hoof", "shelves": "shelf"}
 _IRREGULAR |= {"knives": "knife", "halves": "half", "calves": "calf", "antennae": "antenna", "men": "man"}
 _NOT_PLURAL = re.compile(r".*(ss|us|is)|lens|canvas|gas|.{1,2}")
@@ -20,6 +28,7 @@ class Lexicon:
     kind_synonyms: Mapping[str, Sequence[str]]
     synonyms: Mapping[str, Sequence[str]]
     purposes: Mapping[str, Sequence[str]]
+    ways: Mapping[str, Mapping[str, Sequence[str]]]  # for each kind, how people speak of each of its parts
 
     @classmethod
     def built_in(cls) -> "Lexicon":
@@ -29,6 +38,7 @@ class Lexicon:
             {name: others for name, others, _ in kinds},
             {name: others for name, others, _ in parts},
             {name: items for name, _, items in parts},
+            {name: dict(map(_ways, items)) for name, _, items in _entries("ways.txt", "|")},
         )
 
     def part_names(self) -> list[str]:
@@ -70,6 +80,11 @@ def singular(name: str) -> str:
     elif not _NOT_PLURAL.fullmatch(word):
         word = word.removesuffix("s")
     return start + space + word
+
+
+def _ways(entry: str) -> tuple[str, list[str]]:
+    part, *ways = (each.strip() for each in re.split("[=,;]", entry))
+    return part, ways
 
 
 def _entries(file: str, separator: str) -> Iterator[tuple[str, list[str], list[str]]]:

@@ -11,56 +11,26 @@ from plotllm.parts.knowledge import Knowledge
 from plotllm.parts.upright import Glance
 from plotllm.training.views.examples import Example
 
-FOLDS = 4
-KIND_STEPS, KIND_RESTRAINT = 60, 1.0
+POPULARITY = 0.45  # how much of a kind's mean logit over all objects is taken off
+HINT = 3.0
 UP_STEPS, UP_BATCH = 400, 64
 
 
 def fit_kinds(knowledge: Knowledge, examples: Sequence[Example]) -> Tensor:
-    """Adapt SigLIP's reading of whole objects to our renderings, and return each example's logits.
+    """Set each kind's bias, and return each example's logits.
 
-    Those come from readers that never saw the example's kind, so the head trains on honest guesses.
+    An example with half the views is recognised less often than a user's object, so some get a hint.
     """
-    rows = {
-        name: row
-        for row, kind in enumerate(knowledge.lexicon.kinds)
-        for name in knowledge.lexicon.kind_synonyms[kind]
-    }
-    rows |= {kind: row for row, kind in enumerate(knowledge.lexicon.kinds)}
+    lexicon = knowledge.lexicon
+    rows = {name: row for row, kind in enumerate(lexicon.kinds) for name in lexicon.kind_synonyms[kind]}
+    rows |= {kind: row for row, kind in enumerate(lexicon.kinds)}
     summaries = torch.stack([each.summary for each in examples]).to(knowledge.kind_words.device)
-    kinds = torch.tensor(
-        [rows.get(each.wanted.mesh.category, -1) for each in examples], device=summaries.device
-    )
-    logits = summaries.new_zeros(len(examples), len(knowledge.kind_words))
-    for fold in range(FOLDS):
-        held = kinds % FOLDS == fold
-        _fit_reader(knowledge, summaries, torch.where(held, -1, kinds))
-        logits[held] = knowledge.kind_logits(summaries[held]).detach()
-    _fit_reader(knowledge, summaries, kinds)
+    knowledge.kind_biases.zero_().sub_(POPULARITY * knowledge.kind_logits(summaries).mean(dim=0))
+    logits = knowledge.kind_logits(summaries)
+    for number, wanted in list(enumerate(each.wanted for each in examples))[::2]:
+        if not wanted.all_views and wanted.mesh.category in rows:
+            logits[number, rows[wanted.mesh.category]] += HINT
     return logits
-
-
-def _fit_reader(knowledge: Knowledge, summaries: Tensor, kinds: Tensor) -> None:
-    """Only the kinds that have examples compete, or every other would learn that it is never right."""
-    centre, words = summaries.mean(dim=0), knowledge.kind_words
-    seen, targets, counts = kinds[kinds >= 0].unique(return_inverse=True, return_counts=True)
-    inputs, weights = summaries[kinds >= 0], 1 / counts[targets].sqrt()
-    centred = words[seen] - words[seen].mean(dim=0)
-    change = torch.zeros_like(knowledge.kind_reader.weight, requires_grad=True)
-    optimiser = torch.optim.LBFGS([change], max_iter=KIND_STEPS, line_search_fn="strong_wolfe")
-
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        logits = (inputs + (inputs - centre) @ change.T) @ centred.T * 100
-        total = F.cross_entropy(logits, targets, reduction="none") @ weights / weights.sum()
-        total = total + KIND_RESTRAINT * change.square().sum() / 100
-        total.backward()
-        return total
-
-    optimiser.step(loss)
-    with torch.no_grad():
-        knowledge.kind_reader.weight.copy_(torch.eye(len(change), device=change.device) + change)
-        knowledge.kind_biases.copy_(-100 * words @ (change @ centre))
 
 
 def fit_up(knowledge: Knowledge, examples: Sequence[Example]) -> None:

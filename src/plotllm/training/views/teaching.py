@@ -129,16 +129,15 @@ def _extended(eyes: Eyes, examples: Sequence[Example]) -> Knowledge:
     for example in examples:
         likely = old.expect(old.kind_logits(example.summary.to(eyes.device))).kinds
         names = [singular(name) for name in example.names]
-        for kind in (
-            kind for kind, chance in likely.items() if chance >= min(KIND_SHARE, max(likely.values()))
-        ):
+        for kind, chance in likely.items():
+            # A word that the model had keeps its old sense, except on the very kinds that were shown.
+            is_shown = chance >= min(KIND_SHARE, max(likely.values()))
+            own = [name for name in dict.fromkeys(names) if is_shown or name not in old.singulars]
             listed = {singular(part.removesuffix(OPTIONAL)) for part in kinds[kind]}
-            kinds[kind] += [name + OPTIONAL for name in dict.fromkeys(names) if name not in listed]
-            taught[kind] = sorted({*taught.get(kind, ()), *names})
-    # A word that the model had keeps its old sense on other kinds of object. A new word has only the new.
+            kinds[kind] += [name + OPTIONAL for name in own if name not in listed]
+            taught[kind] = sorted({*taught.get(kind, ()), *own})
     names = sorted({singular(name) for each in examples for name in each.names})
     new = [row for name in names for row in (name, name + TAUGHT) if row not in old.rows]
-    taught[""] = sorted({*taught.get("", ()), *(name for name in names if name not in old.singulars)})
     knowledge = Knowledge(old.head.config, replace(old.lexicon, kinds=kinds), [*old.names, *new], taught)
     state = dict(old.state_dict())
     if new:
