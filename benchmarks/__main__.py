@@ -20,7 +20,9 @@ def main() -> None:
     )
     parser.add_argument("--model", help="a folder or hub id, for loading, llamacpp and accuracy")
     parser.add_argument(
-        "--only", help="for loading and llamacpp: among default, float32, float16, bfloat16, int8, int4"
+        "--only",
+        help="for loading and llamacpp: among default, float32, float16, bfloat16, int8, int4; "
+        "for files: such as mesh.fbx,points.e57",
     )
     options = {key: value for key, value in vars(parser.parse_args()).items() if value}
     name = options.pop("name")
