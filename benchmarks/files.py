@@ -165,7 +165,8 @@ def write_zip(path: Path, mesh: Any) -> None:
 
 def write_robot(path: Path, mesh: Any) -> None:
     mesh.export(path.with_suffix(".stl"))
-    urdf = '<robot><link name="a"><visual><geometry><mesh filename="mesh.stl"/></geometry></visual></link></robot>'
+    visual = '<visual><geometry><mesh filename="mesh.stl"/></geometry></visual>'
+    urdf = f'<robot><link name="a">{visual}</link></robot>'
     geom = '<worldbody><geom type="mesh" mesh="mesh" contype="0" conaffinity="0"/></worldbody>'
     mjcf = f'<mujoco><asset><mesh file="mesh.stl" inertia="shell"/></asset>{geom}</mujoco>'
     path.write_text(urdf if path.suffix == ".urdf" else mjcf)

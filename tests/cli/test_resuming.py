@@ -137,6 +137,11 @@ def test_a_file_of_another_model_is_left_intact_and_the_old_default_is_named(des
     assert status == 2 and "--model bundled" in notes and out.read_text() == old
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_phrases_are_not_reported_as_missing_folders(plotllm_command, tiny_folder, folder):
+    assert plotllm_command("find", folder, "lid", "foot", "--model", tiny_folder)[0] == 0
+
+
 def test_a_folder_named_bundled_counts_only_with_a_model_in_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "bundled/notes.json", "{}")

@@ -165,6 +165,7 @@ TIMES = np.cumsum(np.abs(XYZ[:, 0]) + 0.001)
         (",Unnamed: 0,0,1,2", (np.arange(100), SHUFFLED, XYZ)),
         ('"","V1","V2","V3"', (SHUFFLED, XYZ)),
         ('"x","y","z"', (SHUFFLED, XYZ)),
+        ("Point,cloud,of,hall", (XYZ, MAP[:, 0])),
         ("", (IDS, XYZ)),
         ("", (SHUFFLED, XYZ)),
         ("", (TIMES + 1.7e9, XYZ)),

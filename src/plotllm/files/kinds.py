@@ -116,6 +116,11 @@ def is_shape_file(path: Path) -> bool:
     return suffix in SUFFIXES
 
 
+def is_model(path: Path) -> bool:
+    """Tell a 3D file from the tables and archives that may be mere extras beside one."""
+    return is_shape_file(path) and _reader(path) not in ("arrays", "text", "archive")
+
+
 def preference(path: Path | str) -> int:
     """Rank a file among copies of a model in other formats. The lowest keeps the most of it."""
     return list(READERS).index(Path(path).suffix.lower())
@@ -124,10 +129,9 @@ def preference(path: Path | str) -> int:
 def main_file(files: Sequence[Path], root: Path) -> Path:
     """Return the one model among the files of an archive or an upload, which lie below `root`."""
     found = [file for file in files if is_shape_file(file)]
-    # A robot's meshes are its parts. Beside a model, tables and archives are extras.
+    # A robot's meshes are its parts.
     robots = _outermost([file for file in found if _reader(file) in ("urdf", "mjcf")])
-    models = [file for file in found if _reader(file) not in ("arrays", "text", "archive")]
-    found = robots or models or found
+    found = robots or list(filter(is_model, found)) or found
     layers = [file for file in found if _reader(file) == "usd"]
     top = min((len(file.parts) for file in layers), default=0)  # a stage keeps its other layers in subfolders
     found = [file for file in found if file not in layers or len(file.parts) == top]

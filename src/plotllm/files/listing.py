@@ -19,6 +19,8 @@ def shape_files(folder: Path, unreadable: Callable[[str], None] = warnings.warn)
     def report(error: OSError) -> None:
         unreadable(f"{error.filename}: cannot be listed, so its files are left out ({error.strerror})")
 
+    if not os.path.isdir(folder):  # noqa: PTH112, which raises for a name that is too long
+        return
     root = Path(os.path.realpath(folder))
     listed = {root}
     for parent, folders, names in os.walk(folder, onerror=report, followlinks=True):

@@ -1,7 +1,6 @@
 """Materials and textures. Every format's material is held as glTF's, which is also what we export."""
 
 import io
-import struct
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,13 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from plotllm.errors import ShapeError
+from plotllm.errors import PlotLLMError, ShapeError
 from plotllm.extras import require
 from plotllm.files.colour import to_bytes, to_linear
 from plotllm.files.isolation import isolated
 from plotllm.files.limits import MAX_TEXTURE_PIXELS
-from plotllm.files.pieces import legible
-from plotllm.files.source import IMAGES, Source
+from plotllm.files.source import IMAGES, Source, legible
 
 # Raster formats only: Pillow would hand PostScript to an interpreter.
 _IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "DDS", "PPM", "PSD", "TGA")
@@ -81,6 +79,11 @@ class Texture:
         return stream.getvalue()
 
 
+def _ktx2_size(content: bytes) -> tuple[int, int]:
+    texture = require("opengl_basisu", "formats").open(content)
+    return texture.width, texture.height
+
+
 def _transcode(content: bytes) -> np.ndarray:
     basis = require("opengl_basisu", "formats")
     return np.array(basis.open(content).transcode(basis.Target.RGBA8).data)
@@ -96,12 +99,15 @@ def texture_from(source: Source, name: str, content: bytes) -> Texture | None:
     texture = Texture(name, content)
     try:
         if content.startswith(_KTX2):
-            width, height = struct.unpack_from("<2I", content, 20)
+            width, height = isolated(_ktx2_size, content)
         else:
             with texture.opened() as image:
                 width, height = image.size
-    except (OSError, ValueError, struct.error):
+    except (OSError, ValueError):
         source.notices.append(f"texture {name} is not an image that can be read, so it is left out")
+        return None
+    except PlotLLMError as error:
+        source.notices.append(f"texture {name} is KTX2, and is left out: {error}")
         return None
     if width * height > MAX_TEXTURE_PIXELS:
         raise ShapeError(

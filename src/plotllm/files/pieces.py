@@ -2,19 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from plotllm.errors import ShapeError
-
-if TYPE_CHECKING:
-    from plotllm.files.materials import Material
-
-
-def legible(name: object) -> str:
-    """Return a name that can be printed, though it came in an encoding other than UTF-8."""
-    return str(name).encode(errors="surrogateescape").decode(errors="replace")
+from plotllm.files.materials import Material
+from plotllm.files.source import legible
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +30,7 @@ class Piece:
     face_rgb: np.ndarray | None = None  # float32 (F, 3); wins over vertex colours
     linear: bool = False  # whether the file stored its vertex colours as linear light
     attributes: dict[str, np.ndarray] = field(default_factory=dict)  # NORMAL and TEXCOORD_n, as in glTF
-    materials: Sequence["Material | None"] = (None,)
+    materials: Sequence[Material | None] = (None,)
     face_material: np.ndarray | None = None  # int (F,), where there are several materials
     transform: np.ndarray | None = None  # float64 (4, 4)
     opacity: np.ndarray | None = None  # (V,) in 0..1: of splats, or glTF's vertex alpha
@@ -81,7 +74,7 @@ class Piece:
         values = {name: getattr(self, name) for name in names}
         return replace(self, **{name: each[kept] for name, each in values.items() if each is not None})
 
-    def by_material(self, rows: np.ndarray) -> Iterator[tuple["Material | None", np.ndarray | slice]]:
+    def by_material(self, rows: np.ndarray) -> Iterator[tuple[Material | None, np.ndarray | slice]]:
         """Yield each material with the places in `rows` that use it."""
         if self.face_material is None:
             yield self.materials[0], slice(None)

@@ -14,9 +14,8 @@ from plotllm.errors import ShapeError
 from plotllm.files.formats.arrays import array_piece
 from plotllm.files.formats.columns import chosen_columns
 from plotllm.files.formats.dispatch import explained, read_pieces
-from plotllm.files.pieces import legible
 from plotllm.files.shape import Shape, assemble, point_piece
-from plotllm.files.source import Source, file_stamp
+from plotllm.files.source import Source, file_stamp, legible
 from plotllm.geometry.cloud import Cloud
 
 # Where a file does not state its up axis, these are mostly +Y and the others mostly +Z.

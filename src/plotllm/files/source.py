@@ -69,7 +69,7 @@ class Source:
         if found is None and self.root and self.unpacked:
             found = _namesake(self.root, reference, kind)
         start = Path(os.path.relpath(folder, self.named.parent)).as_posix()
-        self.searches[reference, kind, start] = found and file_stamp(found)
+        self.searches[reference, kind, start] = file_stamp(found) if found else None
         if found:
             check_limits(bytes=found.stat().st_size)
             self.side_files.add(found.resolve())
@@ -94,6 +94,11 @@ class Source:
         if not self.searches:
             return own
         return f"{own} {digest(list(self.searches.values()))} {json.dumps(list(self.searches))}"
+
+
+def legible(name: object) -> str:
+    """Return a name that can be printed, though it came in an encoding other than UTF-8."""
+    return str(name).encode(errors="surrogateescape").decode(errors="replace")
 
 
 def file_stamp(path: Path) -> str:

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 from plotllm.errors import ShapeError
 from plotllm.files.formats.dispatch import read_pieces
-from plotllm.files.kinds import READERS, main_file
+from plotllm.files.kinds import is_model, main_file
 from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
 from plotllm.files.source import MESHES, Source
@@ -87,7 +87,7 @@ def _extract(path: Path, folder: Path, nesting: int) -> Iterator[Path]:
                 reason = getattr(error, "strerror", None) or error
                 raise ShapeError(f"cannot be unpacked at {member.filename}: {reason}") from None
     # Beside a model, an inner archive may hold its textures, or be the same model again.
-    has_model = any(READERS.get(file.suffix.lower()) not in (None, "archive", "text") for file in members)
+    has_model = any(map(is_model, members))
     for file in members:
         if nesting and file.suffix.lower() in _NESTED and zipfile.is_zipfile(file):
             inside = list(_extract(file, file.with_name(f"{file.name}.files"), nesting - 1))

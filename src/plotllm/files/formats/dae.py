@@ -167,6 +167,7 @@ class _Document:
     def _skinned(self, mesh: Piece, origins: np.ndarray, skin: Element, instance: Element) -> Piece:
         bind_shape = numbers(skin.findtext("bind_shape_matrix"))
         bind_shape = bind_shape.reshape(4, 4) if len(bind_shape) else np.eye(4)
+        assert mesh.transform is not None
         unposed = replace(mesh, transform=mesh.transform @ bind_shape)
         listing = _child(skin, "vertex_weights")
         inputs, joints = self._inputs(listing), self._inputs(_child(skin, "joints"))
@@ -176,8 +177,8 @@ class _Document:
         known: dict[str | None, Element] = {}
         for key in ("name", "id", "sid"):
             known |= {node.get(key): node for root in [self.root, *roots] for node in root.iter("node")}
-        names = self.table(joints["JOINT"][0])[:, 0] if len(pairs) else []
-        if not len(names) or not all(name in known for name in names):
+        names: list[str] = list(self.table(joints["JOINT"][0])[:, 0]) if len(pairs) else []
+        if not names or not all(name in known for name in names):
             return unposed
         placements, bones = zip(*(self.joint(known[name]) for name in names), strict=True)
         matrices = (

@@ -134,7 +134,7 @@ class _Model:
             collides & (model.geom_group == 0) & np.isin(model.geom_bodyid, model.geom_bodyid[is_skin])
         )
         shown = solid & (model.geom_group < _SHOWN_GROUPS) & ~is_under_skin
-        return [self._geom(number) for number in np.flatnonzero(shown if shown.any() else solid)]
+        return [self._geom(number) for number in np.flatnonzero(shown if shown.any() else solid).tolist()]
 
     def _node(self, body: int) -> Node:
         return (

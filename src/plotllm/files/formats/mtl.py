@@ -12,7 +12,7 @@ from plotllm.files.source import MATERIALS, Source
 
 # What may precede a texture's file name: "-s 2 2 1", "-clamp on", "-imfchan r".
 _MAP_OPTION = re.compile(r"-(\w+)((?: +(?:[-+]?[\d.]+|on|off|[rgbmlz])(?= ))+) +")
-_NO_MATERIAL = ("null", "none", "default")
+_NO_MATERIAL = ("", "null", "none", "default")
 
 
 def read_materials(source: Source, references: list[str], used: list[str]) -> dict[str, Material | None]:
@@ -20,7 +20,8 @@ def read_materials(source: Source, references: list[str], used: list[str]) -> di
     # One name with spaces in it, or several names.
     names = [name for line in dict.fromkeys(references) for name in re.split(r"(?i)(?<=\.mtl) +", line)]
     paths = {name: source.find(name, MATERIALS) for name in names}
-    if not any(paths.values()) and (own := source.find(f"{source.path.stem}.mtl", MATERIALS)):
+    wants_some = bool(names) or used != [""]
+    if wants_some and not any(paths.values()) and (own := source.find(f"{source.path.stem}.mtl", MATERIALS)):
         paths = {own.name: own}  # the pair was renamed, or the line left out
     materials: dict[str, Material | None] = {}
     for name, path in paths.items():
@@ -42,12 +43,14 @@ def _stand_ins(
     spellings = {plain(name): name for name in materials}
     meant = {name: name if name in materials else spellings.get(plain(name)) for name in used}
     unknown = [name for name, defined in meant.items() if defined is None]
+    if len(used) > 1:  # faces that are left bare among painted ones are meant to be
+        unknown = [name for name in unknown if plain(name) not in _NO_MATERIAL]
     spare = {name: material for name, material in materials.items() if name not in meant.values()}
     textured = [name for name, material in spare.items() if material and material.texture]
     choices = textured if len(used) == 1 and textured else list(spare)
     if len(choices) == 1 and (len(unknown) == 1 or len(materials) == 1):
         meant |= dict.fromkeys(unknown, choices[0])
-    elif lost := [name for name in unknown if name and plain(name) not in _NO_MATERIAL]:
+    elif lost := [name for name in unknown if plain(name) not in _NO_MATERIAL]:
         source.notices.append(f"material {lost[0]} is not in its material file, so it has no colour")
     elif used == [""]:
         source.notices.append("it has no usemtl line to choose among its materials, so it has no colour")

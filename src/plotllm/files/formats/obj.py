@@ -14,8 +14,8 @@ from plotllm.files.formats.mtl import read_materials
 from plotllm.files.formats.polygons import triangulate
 from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, uv_from_bottom
-from plotllm.files.pieces import Node, Piece, check_corners, legible
-from plotllm.files.source import Source
+from plotllm.files.pieces import Node, Piece, check_corners
+from plotllm.files.source import Source, legible
 
 _BLOCK = 2**14
 _TABLES = ("v", "vt", "vn")  # what the three numbers of a corner refer to

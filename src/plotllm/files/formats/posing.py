@@ -64,7 +64,8 @@ def skinned(
         attributes["NORMAL"] = np.einsum("vij,vj->vi", blended[:, :, :3], attributes["NORMAL"])
     posed = replace(mesh, vertices=vertices, transform=None, attributes=attributes)
 
-    by_face = sum(shares[corner] for corner in posed.corners().T).tocoo()  # type: ignore[attr-defined]
+    first, *others = (shares[corner] for corner in posed.corners().T)
+    by_face = sum(others, first).tocoo()
     strongest_last = np.argsort(by_face.data, kind="stable")
     face_bone = np.full(len(posed), -1)
     face_bone[by_face.row[strongest_last]] = by_face.col[strongest_last]

@@ -46,13 +46,13 @@ def guessed_points(table: np.ndarray, columns: list[int], labels: list[str], sou
 
     first = 0
     while table.shape[1] - first > 3 and len(table) > 2:
-        is_counter = True if _COUNTER.fullmatch(labels[first]) else _counts_rows(table[:, first:])
+        is_counter = _is_named_counter(labels[first], table[:, first]) or _counts_rows(table[:, first:])
         if is_counter is None:
             raise ambiguous("its points", [reading(first), reading(first + 1)], numbers(first + 1))
         if not is_counter:
             break
         first += 1
-    if _COUNTER.fullmatch(labels[first]):
+    if len(table) > 2 and _is_named_counter(labels[first], table[:, first]):
         raise ShapeError(f"has only two columns of numbers after {labels[first]}; x, y and z are needed")
     starts = colour_starts(table[:, first:], source.notices)
     if source.suffix == ".pts" and 4 in starts:  # its fourth column is intensity
@@ -61,6 +61,16 @@ def guessed_points(table: np.ndarray, columns: list[int], labels: list[str], sou
         example = f"{numbers(first)},{numbers(first + starts[0])}"
         raise ambiguous("its colour", [reading(first + start) for start in starts], example)
     return table_points(table[:, first:], starts[0] if starts else None)
+
+
+def _is_named_counter(label: str, values: np.ndarray) -> bool:
+    """The values must agree, since a title such as "Point cloud of hall" looks like a header too."""
+    if not _COUNTER.fullmatch(label):
+        return False
+    values = values[np.isfinite(values)]
+    return bool(
+        (values == values.round()).all() or np.mean(np.diff(values) >= 0) > 0.9 or values.min() > _EPOCH
+    )
 
 
 def _counts_rows(table: np.ndarray) -> bool | None:

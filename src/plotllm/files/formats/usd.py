@@ -32,7 +32,7 @@ Sdf, Usd, UsdGeom, UsdShade, UsdSkel, UsdUtils = (
     require(f"pxr.{name}", "formats") for name in ("Sdf", "Usd", "UsdGeom", "UsdShade", "UsdSkel", "UsdUtils")
 )
 
-_FROM_Z = {"X": [[0, 0, 1], [1, 0, 0], [0, 1, 0]], "Y": [[0, 1, 0], [0, 0, 1], [1, 0, 0]], "Z": np.eye(3)}
+_FROM_Z = {"X": [2, 0, 1], "Y": [1, 2, 0], "Z": [0, 1, 2]}  # turns a solid to lie along an axis
 
 
 def read(source: Source) -> list[Piece]:
@@ -46,8 +46,12 @@ def read(source: Source) -> list[Piece]:
         raise ShapeError(
             f"needs {layers.missing[0]}, which is missing: it must be in its folder or one beside it"
         )
-    source.notices += [f"layer {name} is missing, so what it holds is left out" for name in layers.missing]
+    source.notices += [f"layer {name} is missing or not USD, so it is left out" for name in layers.missing]
     return pieces
+
+
+def _is_usd(path: Path | str) -> bool:
+    return READERS.get(Path(path).suffix.lower()) == "usd"
 
 
 class _Layers:
@@ -65,7 +69,7 @@ class _Layers:
             is_package = file.read(2) == b"PK"
         if is_package:
             inner, files = self.stack.enter_context(unpacked(source))
-            first = next((file for file in files if READERS.get(file.suffix.lower()) == "usd"), None)
+            first = next((file for file in files if _is_usd(file)), None)
             if first is None:
                 raise ShapeError("is damaged: its package holds no USD layer")
             self.loaded[key] = self.load(replace(inner, path=first))
@@ -76,6 +80,9 @@ class _Layers:
         for prim in filter(None, (layer.GetPrimAtPath(path) for path in paths if not path.IsPropertyPath())):
             if prim.HasInfo("clips"):  # animations, whose files may be named by a pattern
                 prim.ClearInfo("clips")
+        self.missing += [
+            each for each in layer.GetCompositionAssetDependencies() if each and not _is_usd(each)
+        ]
         UsdUtils.ModifyAssetPaths(layer, cache(lambda reference: self._stand_in(source, reference)))
         return layer
 
@@ -94,7 +101,7 @@ class _Layers:
         return layer
 
     def _stand_in(self, source: Source, reference: str) -> str:
-        if READERS.get(Path(reference).suffix.lower()) != "usd":
+        if not _is_usd(reference):
             name = f"plotllm-image-{len(self.images)}"
             self.images[name] = source, reference
             return name if reference else ""
@@ -170,10 +177,7 @@ class _Scene:
             if prim.IsA(UsdGeom.Gprim):
                 self.source.notices.append(f"its {prim.GetTypeName()} shapes are left out")
             return None
-        assert solid.faces is not None
-        solid = replace(
-            solid, vertices=solid.vertices @ np.transpose(_FROM_Z[self._value(prim, "axis", "Z")])
-        )
+        solid = replace(solid, vertices=solid.vertices[:, _FROM_Z[self._value(prim, "axis", "Z")]])
         zeros = np.zeros(3 * len(solid), dtype=np.int64)
         return self._painted(prim, solid, (zeros, zeros, zeros)), None
 

@@ -80,7 +80,7 @@ class Viewer:
     def _add_welcome(self) -> None:
         ui.icon("view_in_ar")
         ui.label("Drop a 3D file here").classes("title")
-        ui.label("GLB, glTF, OBJ, PLY, STL, LAS and more. Drop textures and other side files with it.")
+        ui.label("GLB, FBX, USDZ, OBJ, PLY, STL, zip and more. Drop textures and other side files with it.")
         self._add_file_button("Choose files").classes("strong")
         with ui.element().classes("actions"):
             ui.label("or try")
