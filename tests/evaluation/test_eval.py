@@ -8,6 +8,7 @@ from processes import kill_when, torchrun
 from small_data import dialogue, read, write, write_partverse
 
 import plotllm
+from plotllm.atomic import locked
 from plotllm.data.annotations import read_rows
 from plotllm.data.features import open_features
 from plotllm.engines.decoding import Decoding
@@ -115,6 +116,8 @@ def test_other_settings_are_never_reused(succeed, refuse, quick, built, tmp_path
     assert "other weights" in refuse(*quick(out, "--model", tmp_path / "other"))
     assert "other questions" in refuse(*quick(out, data=edited))
     assert "something other" in refuse(*quick(edited))
+    with locked(out):
+        assert "another plotllm command" in refuse(*quick(out))
     assert (contents(out), stamps(out)) == before
 
     assert "ROUGE-L" in succeed(*quick(out, "--metrics", "rouge"))

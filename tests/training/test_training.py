@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from small_data import dialogue, read, write
 
 import plotllm
+from plotllm.atomic import locked
 from plotllm.data.corpus import Example
 from plotllm.model.checkpoints.encoders import save_encoder
 from plotllm.ranks import Ranks
@@ -114,6 +115,12 @@ def test_a_killed_run_resumes_to_the_same_weights(plotllm_command, finetune, los
         losses(tmp_path / "whole/finetune"), abs=1e-5
     )
     assert "already trained" in plotllm_command(*finetune(tmp_path / "killed", *changes))[2]
+
+
+def test_a_run_that_is_being_written_is_refused(plotllm_command, finetune, tmp_path):
+    with locked(tmp_path / "finetune"):
+        status, _, err = plotllm_command(*finetune(tmp_path))
+    assert status == 2 and "another plotllm command is writing" in err
 
 
 def test_a_non_finite_loss_stops_the_run(plotllm_command, finetune, tmp_path):
