@@ -77,6 +77,17 @@ def test_archives_as_sites_deliver_them(tmp_path, model, monkeypatch):
     assert not (tmp_path / "square.obj").exists()
 
 
+@pytest.mark.parametrize(
+    ("stored", "used"), [("ba\u0308r".encode(), "bär".encode()), ("木材".encode("gbk"), "木材".encode("gbk"))]
+)
+def test_names_in_an_archive_that_states_no_encoding(tmp_path, model, stored, used):
+    blank = "x" * len(stored)
+    members = model | {"square.mtl": b"newmtl paint\nmap_Kd %b.png" % used, f"{blank}.png": png(QUADRANTS)}
+    assert (
+        quadrants(write(tmp_path / "a.zip", zipped(members).replace(blank.encode(), stored))) == FROM_BOTTOM
+    )
+
+
 def test_an_archive_reaches_only_itself(tmp_path, model):
     outside = write(tmp_path / "wood.png", png(QUADRANTS))
     for reference in ("wood.png", outside):

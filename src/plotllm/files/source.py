@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -101,6 +102,12 @@ def legible(name: object) -> str:
     return str(name).encode(errors="surrogateescape").decode(errors="replace")
 
 
+def portable(name: str) -> str:
+    """Return a name that any file system takes, and that is the same however its accents were composed."""
+    escaped = re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:02x}", name)
+    return unicodedata.normalize("NFC", escaped)
+
+
 def file_stamp(path: Path) -> str:
     """Return a text that changes when the file does."""
     status = path.stat()
@@ -168,8 +175,12 @@ def _alike(name: str, entries: dict[str, str]) -> str:
 
 def _namesake(root: Path, reference: str, kind: str) -> Path | None:
     """Asset sites move a model's files to folders of their own, and convert its images to other formats."""
-    wanted = PurePosixPath(unquote(reference).strip().strip('"').replace("\\", "/").lower().replace(" ", "_"))
-    files = {path.name.lower().replace(" ", "_"): path for path in sorted(root.rglob("*")) if path.is_file()}
+
+    def plain(name: str) -> str:
+        return portable(name).lower().replace(" ", "_")
+
+    wanted = PurePosixPath(plain(unquote(reference).strip().strip('"')).replace("\\", "/"))
+    files = {plain(path.name): path for path in sorted(root.rglob("*")) if path.is_file()}
     names = [wanted.name]
     if kind == IMAGES:
         names += [stem + suffix for stem in (wanted.name, wanted.stem) for suffix in _REACHABLE[kind].split()]

@@ -15,10 +15,11 @@ from plotllm.files.formats.dispatch import read_pieces
 from plotllm.files.kinds import is_model, main_file
 from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
-from plotllm.files.source import MESHES, Source
+from plotllm.files.source import MESHES, Source, portable
 
 _NESTING = 2  # Sketchfab wraps the artist's own zip in another
 _NESTED = (".zip", ".zae")
+_IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
 
 
 def read(source: Source) -> list[Piece]:
@@ -56,7 +57,7 @@ def unpacked_bytes(file: Path | IO[bytes], nesting: int = _NESTING) -> int:
         members = archive.infolist()
         total = sum(member.file_size for member in members)
         check_limits(bytes=total, files=len(members))
-        if any(member.flag_bits & 1 for member in members):
+        if any(member.flag_bits & _IS_ENCRYPTED for member in members):
             raise ShapeError("is protected by a password; unpack it first")
         for member in members:
             if nesting and member.filename.lower().endswith((*_NESTED, ".usdz")) and _parts(member):
@@ -68,7 +69,10 @@ def unpacked_bytes(file: Path | IO[bytes], nesting: int = _NESTING) -> int:
 
 def _parts(member: zipfile.ZipInfo) -> list[str]:
     """Return a member's path without any way up, or nothing for a folder or what macOS adds."""
-    name = member.filename.replace("\\", "/")
+    name = member.filename
+    if not member.flag_bits & _IS_UTF8:  # macOS writes UTF-8 without saying so; zipfile assumes DOS's letters
+        name = portable(name.encode("cp437", errors="replace").decode(errors="surrogateescape"))
+    name = name.replace("\\", "/")
     parts = [part.replace(":", "_") for part in PurePosixPath(name).parts if part.strip("/. ")]
     is_junk = "__MACOSX" in parts or any(part.startswith(".") for part in parts)
     return [] if is_junk or name.endswith("/") else parts

@@ -13,22 +13,10 @@ from plotllm.files.pieces import Piece, finite_rows
 Columns = Mapping[str, np.ndarray]
 
 _HEIGHTS = "z h elevation elev el height altitude alt up u level rl"
+_PLANES = ("x y", "easting northing", "east north", "e n", "longitude latitude", "lon lat", "lng lat")
 _POSITIONS = (
-    "x y z",
+    *(f"{plane} {height}" for plane in _PLANES for height in _HEIGHTS.split()),
     "points0 points1 points2",
-    *(
-        f"{plane} {height}"
-        for plane in (
-            "x y",
-            "easting northing",
-            "east north",
-            "e n",
-            "longitude latitude",
-            "lon lat",
-            "lng lat",
-        )
-        for height in _HEIGHTS.split()
-    ),
 )
 _COLOURS = ("red green blue", "r g b", "diffusered diffusegreen diffuseblue", "rf gf bf")
 _SPLAT = tuple(f"{stem}0 {stem}1 {stem}2" for stem in ("fdc", "featuresdc", "featuredc", "shdc", "dc"))

@@ -166,9 +166,8 @@ class _Scene:
     def _blend_shapes(self, geometry: Record) -> Iterator[tuple[Record, float]]:
         for deformer in self._linked(geometry, "Deformer"):
             for channel in self._linked(deformer, "Deformer"):
-                percent = _own_properties(channel).get("DeformPercent", [channel["DeformPercent"].value(0)])[
-                    0
-                ]
+                stated = _own_properties(channel).get("DeformPercent")
+                percent = stated[0] if stated else channel["DeformPercent"].value(0)
                 for shape in self._linked(channel, "Geometry")[-1:] if percent else []:
                     yield shape, percent / 100
 

@@ -63,12 +63,9 @@ def _self_contained(source: Source, assets: dict[str, bytes]) -> str:
             given = PurePosixPath(element.attrib[key].replace("\\", "/"))
             if "name" not in element.attrib and element.tag in ("mesh", "texture", "hfield", "skin"):
                 element.set("name", given.stem)
-            folder = folders.get(
-                "texturedir" if element.tag == "texture" else "meshdir", folders.get("assetdir")
-            )
-            reference = PurePosixPath(
-                "" if element.tag == "model" else folder or "", given.name if strips else given
-            )
+            kind = "texturedir" if element.tag == "texture" else "meshdir"
+            folder = "" if element.tag == "model" else folders.get(kind, folders.get("assetdir", ""))
+            reference = PurePosixPath(folder, given.name if strips else given)
             content, suffix = _asset(source, element.tag, str(reference), start, assets)
             element.attrib.pop("content_type", None)  # so that the suffix decides
             element.set(key, f"plotllm-asset-{len(assets)}{suffix}")
