@@ -71,6 +71,31 @@ def test_e57_scans_are_placed_by_their_poses_and_keep_invalid_rows(tmp_path):
     assert (shape.up, shape.up_declared, shape.groups()[0]) == ("z", True, [("hall",), ("yard",)])
 
 
+def test_spherical_e57(tmp_path):
+    distance = np.linalg.norm(XYZ, axis=1)
+    fields = {
+        "sphericalRange": distance,
+        "sphericalAzimuth": np.arctan2(XYZ[:, 1], XYZ[:, 0]),
+        "sphericalElevation": np.arcsin(XYZ[:, 2] / distance),
+        **{f"color{name}": 257.0 * each for name, each in zip(("Red", "Green", "Blue"), RGB.T, strict=True)},
+    }
+    with pye57.E57(str(tmp_path / "a.e57"), mode="w") as file:
+        image, library = file.image_file, pye57.libe57
+        prototype, scan = library.StructureNode(image), library.StructureNode(image)
+        buffers = library.VectorSourceDestBuffer()
+        for name, values in fields.items():
+            prototype.set(name, library.FloatNode(image, 0.0))
+            buffers.append(library.SourceDestBuffer(image, name, values, len(values), True, True))
+        stored = library.CompressedVectorNode(image, prototype, library.VectorNode(image, True))
+        scan.set("points", stored)
+        file.data3d.append(scan)
+        writer = stored.writer(buffers)
+        writer.write(len(XYZ))
+        writer.close()
+    cloud = read_shape(tmp_path / "a.e57").cloud
+    assert np.allclose(cloud.xyz, XYZ) and np.allclose(cloud.rgb * 255, RGB)
+
+
 def test_draco_meshes_and_clouds(tmp_path):
     assert area(read_shape(write(tmp_path / "a.drc", DracoPy.encode(SQUARE, SQUARE_FACES)))) == pytest.approx(
         1

@@ -228,6 +228,39 @@ def test_usd_references_instances_and_what_is_not_shown(tmp_path):
     assert {path.name for path in shape.inputs} == {"a.usda", "tile.usda", "wood.png"}
 
 
+def test_usd_variants_and_subsets_of_faces(tmp_path):
+    def material(name, context, inputs):
+        return f"""def Material "{name}" {{
+                token outputs:{context}surface.connect = </tile/{name}/surface.outputs:out>
+                def Shader "surface" {{
+                    {inputs}
+                    token outputs:out
+                }}
+            }}"""
+
+    text = f"""#usda 1.0
+        def Mesh "tile" (
+            prepend apiSchemas = ["MaterialBindingAPI"]
+            variants = {{ string size = "small" }}
+            prepend variantSets = "size"
+        ) {{
+            variantSet "size" = {{
+                "small" {{
+                    {usd_mesh(SQUARE, [3, 3], [0, 1, 2, 0, 2, 3])}
+                }}
+            }}
+            rel material:binding = </tile/red>
+            def GeomSubset "corner" (prepend apiSchemas = ["MaterialBindingAPI"]) {{
+                uniform token familyName = "materialBind"
+                int[] indices = [1]
+                rel material:binding = </tile/blue>
+            }}
+            {material("red", "", "color3f inputs:diffuseColor = (0.5, 0, 0)")}
+            {material("blue", "mtlx:", "color3f inputs:base_color = (0, 0, 1)")}
+        }}\n"""
+    assert quadrants(write(tmp_path / "a.usd", text))[1:3] == [(188, 0, 0), BLUE]
+
+
 def test_usd_skin(tmp_path):
     def moved(z):
         return f"((1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0), (0, 0, {z}, 1))"
