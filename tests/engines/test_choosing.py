@@ -87,7 +87,7 @@ def test_four_bits_get_a_device_that_has_them_unless_one_is_named(machine, hardw
 
 def test_a_card_that_is_too_small_or_too_old_is_passed_over(machine, capsys):
     assert machine(card=(8, 6), gpu_gb=6)() == "torch cpu float32"
-    assert "runs on the CPU. What would fit: quantize int4" in capsys.readouterr().err
+    assert "runs on the CPU\nwhat would fit on cuda: quantize int4" in capsys.readouterr().err
     assert machine(card=(6, 1))("small") == "torch cpu float32"
 
 

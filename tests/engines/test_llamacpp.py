@@ -87,11 +87,12 @@ def test_a_chat_goes_on_and_rewinds(compare):
 
 def test_streams_take_turns_and_threads_share_a_model(compare):
     def job(model):
-        chats = [model.open(blob(seed)).chat() for seed in range(3)]
+        objects = [model.open(blob(seed)) for seed in range(3)]
+        chats = [each.chat() for each in objects]
         next(chats[0].stream("Dropped?"))
         pieces = [list(zip_longest(*(chat.stream(each, 10) for chat in chats))) for each in QUESTIONS[:2]]
         with ThreadPoolExecutor(4) as pool:
-            return pieces, ids(pool.map(lambda i: chats[i % 2].object.ask(QUESTIONS[i], 10), range(4)))
+            return pieces, ids(pool.map(lambda i: objects[i % 2].ask(QUESTIONS[i], 10), range(4)))
 
     compare(job)
 

@@ -1,6 +1,6 @@
 """Choosing a model's engine, device and precision before any weight is read, and loading it there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -55,10 +55,6 @@ class Plan:
     dtype: str
     need: float  # bytes
 
-    @property
-    def fits(self) -> bool:
-        return self.need <= free_bytes(self.device)
-
 
 def load_engine(
     source: Source,
@@ -87,7 +83,7 @@ def choose(network: Network, name: str, wishes: Wishes) -> Plan:
         raise SettingError(_unsupported(wishes))
     best_device = plans[0].device
     smallest = min((each for each in plans if each.device == best_device), key=lambda each: each.need)
-    chosen = next((each for each in plans if each.fits), None)
+    chosen = _first_fitting(plans)
     if chosen is not None and chosen.device == best_device:
         return chosen
     shortage = (
@@ -97,20 +93,21 @@ def choose(network: Network, name: str, wishes: Wishes) -> Plan:
     if chosen is None:
         others = [*_what_fits(network, wishes), "the bundled model"]
         raise ModelError(f"{shortage}. What would fit: {', or '.join(others)}")
-    others = _what_fits(network, replace(wishes, device=best_device), elsewhere=False)
-    note(
-        f"{shortage}, so it runs on the CPU" + (f". What would fit: {', or '.join(others)}" if others else "")
-    )
+    note(f"{shortage}, so it runs on the CPU")
+    if others := _what_fits(network, replace(wishes, device=best_device), elsewhere=False):
+        note(f"what would fit on {best_device}: {', or '.join(others)}")
     return chosen
+
+
+def _first_fitting(plans: Iterable[Plan]) -> Plan | None:
+    return next((each for each in plans if each.need <= free_bytes(each.device)), None)
 
 
 def _plans(network: Network, wishes: Wishes) -> Iterator[Plan]:
     """Yield those that work here, the fastest first."""
     for device in [wishes.device] if wishes.device else dict.fromkeys([pick_device(), CPU]):
         for engine in _engines(network, device, wishes):
-            for dtype in (
-                [wishes.dtype] if wishes.dtype else _dtypes(network, engine, device, wishes.quantize)
-            ):
+            for dtype in _dtypes(network, engine, device, wishes):
                 if engine == LLAMACPP:
                     weights: float = _llama().weight_bytes(network.llm, dtype, wishes.quantize)
                 else:
@@ -132,8 +129,10 @@ def _engines(network: Network, device: torch.device, wishes: Wishes) -> list[str
     return engines
 
 
-def _dtypes(network: Network, engine: str, device: torch.device, quantize: str | None) -> list[str]:
+def _dtypes(network: Network, engine: str, device: torch.device, wishes: Wishes) -> list[str]:
     """The fastest first."""
+    if wishes.dtype:
+        return [wishes.dtype]
     if not is_large(network):
         return ["float32", "bfloat16"]
     if engine == LLAMACPP:
@@ -143,7 +142,7 @@ def _dtypes(network: Network, engine: str, device: torch.device, quantize: str |
     if device.type != "cpu":
         return ["float16"]
     # Quantised layers do nearly all the work, so float32 would only add memory.
-    return ["bfloat16"] if quantize else ["float32", "bfloat16"]
+    return ["bfloat16"] if wishes.quantize else ["float32", "bfloat16"]
 
 
 def _what_fits(network: Network, wishes: Wishes, elsewhere: bool = True) -> list[str]:
@@ -152,10 +151,10 @@ def _what_fits(network: Network, wishes: Wishes, elsewhere: bool = True) -> list
     if elsewhere:
         changes["device cpu"] = replace(wishes, device=CPU)
     fitting = []
-    if plan := next((each for each in _plans(network, replace(wishes, dtype=None)) if each.fits), None):
+    if plan := _first_fitting(_plans(network, replace(wishes, dtype=None))):
         fitting.append(f"dtype {plan.dtype} ({plan.need / 1e9:.1f} GB)")
     for change, changed in changes.items():
-        if plan := next((each for each in _plans(network, changed) if each.fits), None):
+        if plan := _first_fitting(_plans(network, changed)):
             fitting.append(f"{change} ({plan.need / 1e9:.1f} GB)")
     return fitting
 

@@ -174,7 +174,8 @@ class LlamaEngine(Engine[LlamaPrefix]):
         llm, source, stored = checkpoint.network.llm, checkpoint.source, checkpoint.stored
         entries = gguf_export.entries_of(llm, self._dtype, self._quantize)
         types = [each.type.name for each in entries]
-        makers = gguf_export.FORMAT_VERSION, llama_cpp.__version__, llm.config.to_json_string(), types
+        config = llm.config.to_dict() | {"transformers_version": None}
+        makers = gguf_export.FORMAT_VERSION, llama_cpp.__version__, config, types
         kept = kept_path(f"{self._quantize or self._dtype}.gguf", source, stored, self.name, makers)
 
         def load(path: Path) -> tuple[Weights, int]:

@@ -16,7 +16,8 @@ from llama_cpp import LLAMA_LOAD_MODE_NONE  # an older release fails here, and s
 
 from plotllm.errors import ModelError
 
-PASS_TOKENS = 512  # the most in one pass, which bounds its working memory
+# The most tokens in one pass, which Ctrl-C and other threads must wait for.
+CPU_PASS_TOKENS, GPU_PASS_TOKENS = 128, 512
 CELL_STEP = 256  # llama.cpp rounds a cache up to a multiple of this many tokens
 ERROR_LEVEL = 4  # of ggml's log
 _errors: deque[str] = deque(maxlen=3)
@@ -64,9 +65,10 @@ class Context:
 
     def __init__(self, weights: Weights, cells: int, sequences: int) -> None:
         self.weights, self.cells = weights, -(-cells // CELL_STEP) * CELL_STEP
+        self._pass_tokens = GPU_PASS_TOKENS if weights.on_gpu else CPU_PASS_TOKENS
         options = llama.llama_context_default_params()
         options.n_ctx, options.n_seq_max, options.kv_unified = self.cells, sequences, True
-        options.n_batch = options.n_ubatch = PASS_TOKENS
+        options.n_batch = options.n_ubatch = self._pass_tokens
         options.n_threads = options.n_threads_batch = torch.get_num_threads()
         options.pooling_type = llama.LLAMA_POOLING_TYPE_NONE
         options.offload_kqv = options.op_offload = weights.on_gpu
@@ -93,8 +95,8 @@ class Context:
         states = np.empty((len(rows), self.weights.width if with_states else 0), np.float32)
         wanted = np.isin(np.arange(len(embeddings)), rows) | with_states  # it gives all the states or none
         llama.llama_set_embeddings(self._handle, with_states)
-        for start in range(0, len(embeddings), PASS_TOKENS):
-            some = slice(start, start + PASS_TOKENS)
+        for start in range(0, len(embeddings), self._pass_tokens):
+            some = slice(start, start + self._pass_tokens)
             self._decode(embeddings[some], positions[some], sequences[some], wanted[some])
             for place, row in enumerate(rows):
                 if some.start <= row < some.stop:

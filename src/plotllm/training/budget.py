@@ -1,6 +1,6 @@
 """The memory that a chain of recipes will take, worked out from shapes before any of it trains."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -72,9 +72,6 @@ class Budget:
                 return f"{self.name} needs about {need / 1e9:.1f} GB {where}, but {free / 1e9:.1f} GB is free"
         return None
 
-    def changed(self, **values: object) -> "Budget":
-        return replace(self, recipe=self.recipe.model_copy(update=values))
-
     @property
     def _itemsize(self) -> int:
         return starting_dtype(self.recipe, self.device).itemsize
@@ -109,32 +106,37 @@ def _refusal(budgets: Sequence[Budget]) -> str | None:
     if not (short := [each for each in budgets if each.shortage()]):
         return None
     worst = max(short, key=lambda each: each.device_bytes)
-    others = [each for each in budgets if each is not worst]
-    fitting = []
-
-    def offer(label: str, *chain: Budget) -> bool:
-        if fits := not any(each.shortage() for each in chain):
-            fitting.append(f"{label} ({max(each.device_bytes for each in chain) / 1e9:.0f} GB)")
-        return fits
-
-    if worst.device.type == "cuda" and worst.recipe.language != "lora4":
-        for count in (count for count in MORE_RANKS if count > worst.ranks):
-            if offer(f"torchrun on {count} such cards", *(replace(each, ranks=count) for each in budgets)):
-                break
-    lighter = {"full": ["lora", "lora4"], "lora": ["lora4"]}.get(worst.recipe.language, [])
-    changes: list[tuple[str, object]] = [
-        ("language", each) for each in lighter if each == "lora" or worst.ranks == 1
+    fitting = [
+        f"{change} ({max(each.device_bytes for each in chain) / 1e9:.0f} GB)"
+        for change, chain in _alternatives(budgets, worst)
+        if not any(each.shortage() for each in chain)
     ]
-    changes.append(("tokens_per_pass", max(worst.recipe.tokens_per_pass // 4, 1)))
-    for key, value in changes:
-        offer(f"--set {worst.name}:{key}={value}", worst.changed(**{key: value}), *others)
     if parameter_count(worst.llm) >= SMALL:
-        light = read_chain("finetune_7b")[-1].recipe
-        assert isinstance(light, StageRecipe)
-        offer("the recipe finetune_7b, from the released model", Budget("", light, worst.llm, worst.device))
         fitting.append("the recipe finetune, from the bundled model")
-    return f"{worst.shortage()}. " + (
-        f"What would fit: {'; or '.join(fitting)}"
-        if fitting
-        else "Free some memory, or choose another --device"
-    )
+    if not fitting:
+        return f"{worst.shortage()}. Free some memory, or choose another --device"
+    return f"{worst.shortage()}. What would fit: {'; or '.join(fitting)}"
+
+
+def _alternatives(budgets: Sequence[Budget], worst: Budget) -> Iterator[tuple[str, list[Budget]]]:
+    """Yield what a user could change, and the chain that would result."""
+    recipe, others = worst.recipe, [each for each in budgets if each is not worst]
+    if worst.device.type == "cuda" and recipe.language != "lora4":
+        for count in MORE_RANKS:
+            spread = [replace(each, ranks=count) for each in budgets]
+            if not any(each.shortage() for each in spread):
+                yield f"torchrun on {count} such cards", spread
+                break
+    changes: list[tuple[str, object]] = []
+    if recipe.language == "full":
+        changes.append(("language", "lora"))
+    if recipe.language in ("full", "lora") and worst.ranks == 1:
+        changes.append(("language", "lora4"))
+    changes.append(("tokens_per_pass", max(recipe.tokens_per_pass // 4, 1)))
+    for key, value in changes:
+        changed = replace(worst, recipe=recipe.model_copy(update={key: value}))
+        yield f"--set {worst.name}:{key}={value}", [changed, *others]
+    light = read_chain("finetune_7b")[-1]
+    if parameter_count(worst.llm) >= SMALL and isinstance(light.recipe, StageRecipe):
+        alone = Budget(light.name, light.recipe, worst.llm, worst.device)
+        yield f"the recipe {light.name}, from the released model", [alone]

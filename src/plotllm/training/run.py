@@ -96,6 +96,8 @@ def _check_chain(chain: Sequence[Link], out: Path, ranks: Ranks) -> None:
             raise TrainingError("4-bit weights cannot be sharded; use one process, or language = 'lora'")
         elif recipe.language in ("lora", "lora4"):
             import_peft()
+            if recipe.language == "lora4":
+                require("bitsandbytes", "train")
     if waiting:
         done = chain[: chain.index(waiting[0])]
         check_memory(waiting, out / done[-1].name / "model" if done else None, ranks)
