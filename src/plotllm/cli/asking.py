@@ -20,6 +20,7 @@ def ask(
     question: Annotated[str, Argument(help="It may cite regions as <part_3>.", show_default=False)],
     model: o.ModelName = None,
     up: o.Up = None,
+    columns: o.Columns = None,
     json: o.Json = False,
     out: o.Out = None,
     separate: o.Separate = False,
@@ -37,7 +38,7 @@ def ask(
     from plotllm.cli.job import Job
 
     job = Job(
-        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder=finder
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
     )
     answer = job.open(file).ask(question, max_new_tokens, temperature, seed)
     job.show(answer, answer.text)
@@ -49,6 +50,7 @@ def find(
     ],
     model: o.ModelName = None,
     up: o.Up = None,
+    columns: o.Columns = None,
     json: o.Json = False,
     out: o.Out = None,
     separate: o.Separate = False,
@@ -71,7 +73,7 @@ def find(
     from plotllm.progress import note
 
     job = Job(
-        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder=finder
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
     )
     paths, phrases = _split_arguments(arguments)
 
@@ -102,6 +104,7 @@ def describe(
     parts: Annotated[str | None, Option(help="Slots, such as 1,4. [default: the whole object]")] = None,
     model: o.ModelName = None,
     up: o.Up = None,
+    columns: o.Columns = None,
     json: o.Json = False,
     out: o.Out = None,
     separate: o.Separate = False,
@@ -123,7 +126,7 @@ def describe(
     from plotllm.cli.job import Job
 
     job = Job(
-        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder=finder
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
     )
     slots = None if parts is None else _parse_slots(parts)
 
@@ -140,6 +143,7 @@ def chat(
     file: o.File,
     model: o.ModelName = None,
     up: o.Up = None,
+    columns: o.Columns = None,
     json: o.Json = False,
     out: o.Out = None,
     separate: o.Separate = False,
@@ -161,7 +165,7 @@ def chat(
     from plotllm.progress import note
 
     job = Job(
-        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder=finder
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
     )
     conversation = job.open(file).chat()
     for question in _questions():
@@ -184,6 +188,7 @@ def regions(
     file: o.File,
     model: o.ModelName = None,
     up: o.Up = None,
+    columns: o.Columns = None,
     json: o.Json = False,
     out: o.Out = None,
     separate: o.Separate = False,
@@ -198,7 +203,7 @@ def regions(
     from plotllm.cli.job import Job
 
     job = Job(
-        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder=finder
+        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
     )
     opened = job.open(file)
     table = opened.to_dict()

@@ -27,6 +27,9 @@ GroupPatches = Annotated[bool, Option("--group-patches", help="For the paper's g
 Up = Annotated[
     str | None, Option(help="x, y, z, -x, -y, -z, or a vector such as 0,1,0.2. [default: the file's own]")
 ]
+Columns = Annotated[
+    str | None, Option(help="A text cloud's x,y,z and perhaps r,g,b, by name or by number from 1: 2,3,4.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Out = Annotated[
     list[Path] | None, Option("--out", help="Save as .png, .glb, .ply or .json. May be repeated.")

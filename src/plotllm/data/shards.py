@@ -94,7 +94,7 @@ def _read_all(job: Job, ids: Sequence[str], threads: int) -> tuple[dict[str, _Re
 
 
 def _read(job: Job, object_id: str) -> _Read | ShapeError:
-    config, stamp = job.featuriser.encoder.config, job.shapes.stamp(object_id)
+    config = job.featuriser.encoder.config
     try:
         shape = job.shapes.read(object_id)
         patches = patches_for(config, shape.cloud, job.up or shape.up)
@@ -103,7 +103,7 @@ def _read(job: Job, object_id: str) -> _Read | ShapeError:
         findings = job.visitor and job.visitor.inspect(object_id, shape, patches)
     except ShapeError as error:
         return error
-    return _Read(stamp, patches.groups(), patches.centers, findings)
+    return _Read(shape.stamp or job.shapes.stamp(object_id), patches.groups(), patches.centers, findings)
 
 
 def _encode(featuriser: Featuriser, shapes: Sequence[_Read]) -> list[np.ndarray]:
