@@ -9,15 +9,15 @@ import numpy as np
 from torch import Tensor
 
 from plotllm.parts.eyes import Impression
-from plotllm.parts.phrases import FUNCTION_WORDS, is_noun
+from plotllm.parts.phrases import ANY_PART, FUNCTION_WORDS, is_noun
 from plotllm.parts.vocabulary import singular
 
 KINDS, LEAST_KIND = 3, 0.03  # the likeliest kinds, whose own wordings are heard
 CANDIDATES, LEAST_EXPECTED = 16, 0.04
 LIKELY = 0.15  # from this chance on, a part counts as expected
 PRESENT = 0.35  # the chance from which a part that is asked for counts as there
-UNRELATED = 0.42  # a description no closer than this to any part is not understood
-OTHER_PART = 0.2  # one that is this much closer to a part that the object lacks means that part
+UNRELATED = 0.34  # a description no closer than this to any part is not understood
+OTHER_PART = 0.27  # one that is this much closer to a part that the object lacks means that part
 
 
 class Evidence(NamedTuple):
@@ -32,8 +32,9 @@ class Evidence(NamedTuple):
 
 
 # Fitted by logistic regression, on wordings of training objects that the head had not seen.
-WEIGHTS = (6.0, 6.0, 1.5, 1.0, 2.0, 1.0)
-AS_WRITTEN = 7.0  # what a candidate must score for a noun to be taken as another name for it
+WEIGHTS = (9.8, 6.2, 2.6, 1.2, 3.5, 1.7)
+# What a candidate must score to be meant by a noun: an unknown one, and the name of another part.
+RENAMED, RENAMED_KNOWN = 11.5, 15.5
 
 
 class Way(NamedTuple):
@@ -85,9 +86,12 @@ class Meanings:
         scores = np.array(WEIGHTS) @ evidence
         best = self.candidates[scores.argmax()]
         if name in known.rows or (is_noun(text) and len(text.split()) <= 2):
-            if scores.max() > AS_WRITTEN:
+            if scores.max() > (RENAMED_KNOWN if name in known.rows else RENAMED):
                 return best
             return name if self.is_name(text) or self.seen.eyes.towers.minilm.knows(text) else None
+        lead = self.spelling(" ".join(_lead(text)[-1:]))
+        if scores.max() < RENAMED and lead in known.rows and not ANY_PART.fullmatch(lead):
+            return lead  # "the wings that it flies with"
         closest = max(evidence.on_this_kind.max(), evidence.anywhere.max())
         if likeness.max() > closest + OTHER_PART:
             return known.names[likeness.argmax()] if likeness.max() > UNRELATED + OTHER_PART else None
@@ -102,7 +106,7 @@ class Meanings:
         )
         anywhere = likeness[[known.rows[name] for name in self.candidates]]
 
-        lead = list(takewhile(lambda word: word not in FUNCTION_WORDS, text.split()))
+        lead = _lead(text)
         nouns = {singular(" ".join(lead[start:])) for start in range(len(lead))}
         on_this_kind, called_so = (
             anywhere - 0.05,
@@ -140,3 +144,8 @@ class Meanings:
             if self._ways
             else known.name_meanings[:0]
         )
+
+
+def _lead(text: str) -> list[str]:
+    """Return "long bar" for "long bar that you hold"."""
+    return list(takewhile(lambda word: word not in FUNCTION_WORDS, text.split()))
