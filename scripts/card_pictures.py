@@ -1,4 +1,4 @@
-"""Draw the README's and the model card's pictures. Run it as `python -m scripts.card_pictures`."""
+"""Draw the bundled model's pictures. Run it as `python -m scripts.card_pictures`."""
 
 from pathlib import Path
 
@@ -12,13 +12,11 @@ IMAGES = Path(__file__).parents[1] / "docs/images"
 
 def main() -> None:
     model = plotllm.load("bundled", device="cpu")
-    seat, plane = (model.open(make(), up="y") for make in (chair, airplane))
+    plane = model.open(airplane(), up="y")
     pictures = {
-        "chair": seat.find(["the backrest", "the part you sit on", "the front legs"]),
         "airplane": plane.find(["the left wing", "where the passengers ride", "the tail fin", "stabilizers"]),
         "wrong-axis": model.open(chair(), up="z").ask("What is this?"),
         "cylinder": model.open(trimesh.creation.cylinder(0.5, 2)).ask("Name all the parts."),
-        "relation": seat.find("the part above the seat"),
     }
     for name, result in pictures.items():
         result.save(IMAGES / f"{name}.png")

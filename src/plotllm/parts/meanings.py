@@ -79,9 +79,9 @@ class Meanings:
         name, known, expected = self.spelling(text), self.seen.eyes.knowledge, self.seen.expected
         if singular(name) in expected.taught:
             return singular(name)
-        if name in known.rows and (given or self.seen.guess([name])[0].presence >= PRESENT):
-            if given or expected.parts.get(name, 0) >= LIKELY or not self.is_local_name(text):
-                return name
+        is_there = name in known.rows and (given or self.seen.guess([name])[0].presence >= PRESENT)
+        if is_there and (given or expected.parts.get(name, 0) >= LIKELY or not self.is_local_name(text)):
+            return name
         evidence, likeness = self.evidence(text)
         scores = np.array(WEIGHTS) @ evidence
         best = self.candidates[scores.argmax()]

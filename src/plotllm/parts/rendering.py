@@ -7,7 +7,7 @@ import numpy as np
 
 from plotllm.files import Shape
 from plotllm.files.picture.raster import claim_surface, fill_discs, fill_triangles, shade
-from plotllm.files.picture.views import CLAY, camera, is_solid, spacing
+from plotllm.files.picture.views import CLAY, camera, is_solid, opaque_faces, spacing
 from plotllm.files.pieces import bounds
 from plotllm.geometry.patches import Patches
 from plotllm.geometry.search import PointIndex
@@ -50,10 +50,10 @@ class Scene:
         mesh = discs = None
         if is_solid(shape) and len(shape.sample_faces) == len(shape.cloud.xyz):
             vertices, faces = shape.triangles()
-            rows = np.arange(len(shape.cloud.xyz))
+            drawn, rows = opaque_faces(shape), np.arange(len(shape.cloud.xyz))
             if aside is not None:
-                faces, rows = faces[~aside.anchors[: len(faces)]], rows[~aside.cloud]
-            mesh, rows = (patches.frame.apply(vertices), faces), rows[:MOST_SAMPLES]
+                drawn, rows = drawn & ~aside.anchors[: len(faces)], rows[~aside.cloud]
+            mesh, rows = (patches.frame.apply(vertices), faces[drawn]), rows[:MOST_SAMPLES]
             samples = patches.frame.apply(shape.cloud.xyz[rows])
         else:
             rows = patches.candidate_rows

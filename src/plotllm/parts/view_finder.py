@@ -82,7 +82,7 @@ class ViewFinder(Finder):
         return claims
 
     def _is_all_name(self, term: Term) -> bool:
-        """Whether places or colours belong to the name, as in a chair's "back" or a dog's "rear appendage"."""
+        """Whether places or colours belong to the name, as in a chair's "back" or a "top rail"."""
         if " " not in term.whole:
             return term.whole in self.names or (term.whole == "back" and "backrest" in self.names)
         if singular(term.noun) in PAIRED or self._meanings.spelling(term.noun) in self.names:

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from plotllm.files.picture.palette import part_colour
 from plotllm.files.picture.raster import claim_surface, fill_spheres, fill_triangles, shade
 from plotllm.files.pieces import bounds
-from plotllm.files.sampling import SAMPLES
+from plotllm.files.sampling import SAMPLES, transparent_faces
 from plotllm.files.shape import Part, Shape, part_labels
 from plotllm.geometry.cloud import z_up_rotation
 
@@ -37,7 +37,7 @@ def render_views(shape: Shape, parts: Sequence[Part], up: str, width: int, heigh
     origin = shape.cloud.xyz[0]
     points = shape.cloud.xyz[rows] - origin
     vertices, faces = shape.triangles()
-    vertices = vertices - origin
+    vertices, faces = vertices - origin, faces[opaque_faces(shape)]
 
     rotations = [camera(*angles) @ z_up_rotation(up) for angles in _CAMERAS]
     turned = [points @ rotation.T for rotation in rotations]
@@ -68,6 +68,13 @@ def render_views(shape: Shape, parts: Sequence[Part], up: str, width: int, heigh
 def is_solid(shape: Shape) -> bool:
     """Faces are drawn whole, so a mesh with much cut out by its textures is drawn as its points."""
     return len(shape.sample_faces) > 0.98 * SAMPLES
+
+
+def opaque_faces(shape: Shape) -> np.ndarray:
+    """An invisible face, such as a collision box's, must hide nothing. Those that were sampled do show."""
+    opaque = ~transparent_faces([piece for piece in shape.pieces if piece.faces is not None])
+    opaque[shape.sample_faces] = True
+    return opaque
 
 
 def _thinned(count: int, samples: int) -> np.ndarray:
