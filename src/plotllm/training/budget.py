@@ -41,7 +41,7 @@ class Budget:
     def device_bytes(self) -> float:
         """For each rank, while it trains."""
         recipe, config = self.recipe, self.llm.config
-        frozen = (parameter_count(self.llm) if recipe.language != "full" else 0) * self._itemsize
+        frozen: float = 0 if recipe.language == "full" else parameter_count(self.llm) * self._itemsize
         if recipe.language == "lora4":
             frozen -= sum(map(parameter_count, quantizable(self.llm).values())) * (self._itemsize - NF4_BYTES)
         if recipe.only_masks:  # no gradient passes through the language model
