@@ -72,22 +72,26 @@ def entries_of(llm: PreTrainedModel, dtype: str, quantize: str | None) -> list[E
     for layer in range(llm.config.num_hidden_layers):
         modules |= {f"model.layers.{layer}.{ours}": f"blk.{layer}.{its}" for ours, its in LAYER_NAMES.items()}
     heads = {"attn_q": llm.config.num_attention_heads, "attn_k": llm.config.num_key_value_heads}
+    # Values that several heads share are a small matrix, whose errors count for each of them.
+    sensitive = {OUTPUT, "attn_v"} if heads["attn_k"] < heads["attn_q"] else {OUTPUT}
     entries = []
     for module, name in modules.items():
         role = name.rpartition(".")[2]
         for part, tensor in llm.get_submodule(module).named_parameters():
             shape = tuple(tensor.shape)
-            kind = _matrix_type(role, shape[1], dtype, quantize) if len(shape) == 2 else Type.F32
+            kind = _type_of(shape, dtype, "int8" if quantize and role in sensitive else quantize)
             entries.append(Entry(f"{name}.{part}", f"llm.{module}.{part}", shape, kind, heads.get(role)))
     return entries
 
 
-def _matrix_type(role: str, columns: int, dtype: str, quantize: str | None) -> Type:
+def _type_of(shape: tuple[int, ...], dtype: str, quantize: str | None) -> Type:
+    if len(shape) == 1:
+        return Type.F32
     if quantize is None:
         return FLOATS[dtype]
-    wanted = Type.Q8_0 if quantize == "int8" or role == OUTPUT else FOUR_BITS
+    wanted = Type.Q8_0 if quantize == "int8" else FOUR_BITS
     block, _ = gguf.GGML_QUANT_SIZES[wanted]
-    return FLOATS[dtype] if columns % block else wanted
+    return FLOATS[dtype] if shape[1] % block else wanted
 
 
 def write_gguf(path: Path, llm: PreTrainedModel, entries: list[Entry], stored: Mapping[str, Stored]) -> None:
