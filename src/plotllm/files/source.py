@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -69,7 +70,7 @@ class Source:
         if found is None and self.root and self.unpacked:
             found = _namesake(self.root, reference, kind)
         start = Path(os.path.relpath(folder, self.named.parent)).as_posix()
-        self.searches[reference, kind, start] = found and file_stamp(found)
+        self.searches[reference, kind, start] = file_stamp(found) if found else None
         if found:
             check_limits(bytes=found.stat().st_size)
             self.side_files.add(found.resolve())
@@ -94,6 +95,17 @@ class Source:
         if not self.searches:
             return own
         return f"{own} {digest(list(self.searches.values()))} {json.dumps(list(self.searches))}"
+
+
+def legible(name: object) -> str:
+    """Return a name that can be printed, though it came in an encoding other than UTF-8."""
+    return str(name).encode(errors="surrogateescape").decode(errors="replace")
+
+
+def portable(name: str) -> str:
+    """Return a name that any file system takes, and that is the same however its accents were composed."""
+    escaped = re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:02x}", name)
+    return unicodedata.normalize("NFC", escaped)
 
 
 def file_stamp(path: Path) -> str:
@@ -163,8 +175,12 @@ def _alike(name: str, entries: dict[str, str]) -> str:
 
 def _namesake(root: Path, reference: str, kind: str) -> Path | None:
     """Asset sites move a model's files to folders of their own, and convert its images to other formats."""
-    wanted = PurePosixPath(unquote(reference).strip().strip('"').replace("\\", "/").lower().replace(" ", "_"))
-    files = {path.name.lower().replace(" ", "_"): path for path in sorted(root.rglob("*")) if path.is_file()}
+
+    def plain(name: str) -> str:
+        return portable(name).lower().replace(" ", "_")
+
+    wanted = PurePosixPath(plain(unquote(reference).strip().strip('"')).replace("\\", "/"))
+    files = {plain(path.name): path for path in sorted(root.rglob("*")) if path.is_file()}
     names = [wanted.name]
     if kind == IMAGES:
         names += [stem + suffix for stem in (wanted.name, wanted.stem) for suffix in _REACHABLE[kind].split()]
