@@ -47,8 +47,9 @@ def measure(files: dict[str, Path]) -> list[dict[str, object]]:
 
 @torch.no_grad()
 def baseline() -> float:
-    from transformers import AutoModel, SiglipVisionModel
+    from transformers import AutoModel, SiglipVisionModel, logging
 
+    logging.set_verbosity_error()  # or it lists the text tower's weights as unused
     ours = plotllm.load()
     device, dtype = ours.device, getattr(torch, ours.dtype)
     towers = {

@@ -56,7 +56,9 @@ def test_validation_scores_meet_their_floors(model, shared):
 
 def test_the_command_scores_labelled_shards(plotllm_command, tmp_path):
     parts = write_part_shards(tmp_path / "parts")
-    status, out, _ = plotllm_command("eval-parts", parts, "--out", tmp_path / "scores.json")
+    status, out, _ = plotllm_command(
+        "eval-parts", parts, "--model", "bundled", "--out", tmp_path / "scores.json"
+    )
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert status == 0 and f"{scores['Mask mIoU']['mean']:.3f}" in out
     assert (

@@ -67,6 +67,11 @@ def test_an_absent_part_is_empty_and_says_so(chair, phrase):
     assert not found.slots and not found.mask.any() and "no such part" in found.text
 
 
+def test_a_result_says_what_it_took_the_phrase_to_mean(chair):
+    assert chair.find("whatever keeps it off the floor").meaning == "leg"
+    assert "not understand" in chair.find("qzxv wrtpk").text
+
+
 def test_naming_all_the_parts_exports_a_labelled_model(chair, tmp_path):
     chair.ask("Name all the parts.").save(tmp_path / "parts.json")
     parts = json.loads((tmp_path / "parts.json").read_text())["parts"]

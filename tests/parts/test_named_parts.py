@@ -44,3 +44,8 @@ def test_nodes_are_instances_and_a_tyre_goes_with_its_rim(general):
     assert np.array_equal(wheels.mask, np.arange(len(wheels.mask)) >= 24)
     assert len(wheels.instances) == 4 and len(whole.find("the front left wheel").instances) == 1
     assert np.array_equal(sum(each.mask.astype(int) for each in wheels.instances), wheels.mask)
+
+
+def test_what_has_no_name_is_shared_out_too(general, renamed):
+    chair = general.open(renamed(examples.chair(), leg="leg", seat="seat"), up="y")
+    assert (sum(each.mask.astype(int) for each in chair.parts(["leg", "seat"])) == 1).all()

@@ -1,9 +1,9 @@
 """Budgets, closed connections and many clients."""
 
-import io
 from contextlib import ExitStack
 
-import numpy as np
+import trimesh
+from trimesh.transformations import translation_matrix
 from web.sites import cloud, unanswered
 
 from benchmarks.server import REQUESTS, load_test
@@ -34,9 +34,10 @@ def test_leaving_the_disk_is_reported(slow_site):
 
 
 def test_an_object_beyond_the_memory_budget_is_refused(slow_site):
-    points = np.repeat(np.indices((10, 10, 10), float).reshape(3, -1).T, 700, axis=0)
-    np.savez_compressed(packed := io.BytesIO(), xyz=points)
-    response = slow_site.upload({"dense.npz": packed.getvalue()})
+    scene = trimesh.Scene({"ball": trimesh.creation.icosphere(5)})
+    for number in range(40):  # instances keep the file small
+        scene.graph.update(f"copy{number}", matrix=translation_matrix([number, 0, 0]), geometry="ball")
+    response = slow_site.upload({"dense.glb": scene.export(file_type="glb")})
     assert response.status_code == 413 and "--memory-mb" in response.json()["detail"]
 
 

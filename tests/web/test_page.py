@@ -201,7 +201,8 @@ def test_the_default_model_finds_and_saves_a_bicycles_parts(visit, general_site)
     expect(page.get_by_label("Find a part")).to_be_enabled(timeout=120_000)
     enter(page, "Find a part", "what it rolls on")
     expect(answer(page, 0)).to_contain_text("taken as")
-    assert shares(page, PALETTE[0]) > 0.001
+    drawn(page)
+    eventually(lambda: shares(page, PALETTE[0]) > 0.001)
     report = json.loads(download(page, "All named parts as JSON").path().read_text())
     faces = [face for part in report["parts"] for face in part["indices"]]
     assert "frame" in [part["name"] for part in report["parts"]] and sorted(faces) == list(range(len(faces)))

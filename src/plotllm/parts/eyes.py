@@ -18,7 +18,7 @@ from plotllm.parts.finder import Lifted
 from plotllm.parts.head import Grouping
 from plotllm.parts.knowledge import TAUGHT, Expectation, Knowledge, Words
 from plotllm.parts.lifting import Borders
-from plotllm.parts.looking import PICTURE_SIZE, Look, Towers
+from plotllm.parts.looking import PICTURE_SIZE, Look, Towers, affordable
 from plotllm.parts.rendering import Scene, standard_cameras
 from plotllm.parts.shells import Shells
 from plotllm.parts.upright import Glance
@@ -116,7 +116,7 @@ class Eyes:
         seen = np.stack([each.seen for each in pictures])
         areas = point_areas(shape, patches)
         cells = Cells.of(points, areas, scene.normals, seen)
-        look = Look.at(self.towers, patches.xyz, pictures)
+        look = Look.at(self.towers, patches.xyz, affordable(pictures))
         sight = look.sight(cells)
         grouping = self.knowledge.head.group(sight)
         alike = [sight.looks - sight.areas @ sight.looks, grouping.together.sigmoid()]

@@ -1,5 +1,6 @@
 """The parts that a file's own nodes, bones and materials name. The finder decides whether to believe them."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,7 @@ LONGEST_NAME = 200  # characters that are read
 GLUED = 4  # a word this long is also found inside another, as in "frontwheel"
 NESTED = 0.5  # of the smaller box: two nodes that overlap this much are one instance, as a tyre and its rim
 MOST_UNITS = 1000
+_PRIMITIVE = re.compile(r"(?:Box|Tube|Line|Loft|Capsule)\d+")  # as 3ds Max names what it makes
 _NOT_PARTS = PLACE_WORDS.keys() | COLOUR_WORDS.keys()
 
 
@@ -88,7 +90,7 @@ def instances(xyz: np.ndarray, units: np.ndarray) -> np.ndarray:
 
 
 def _level(name: str, lexicon: Lexicon, known: Collection[str]) -> Level:
-    words = tuple(map(singular, plain_name(name[:LONGEST_NAME]).split()))
+    words = tuple(map(singular, plain_name(_PRIMITIVE.sub("", name[:LONGEST_NAME])).split()))
     # The last noun says what a thing is: "door handle" is a handle, and "seat back" a backrest.
     for end in range(len(words), 0, -1):
         pair, word = " ".join(words[max(end - 2, 0) : end]), words[end - 1]

@@ -21,6 +21,7 @@ from plotllm.progress import note
 
 PICTURE_SIZE = 448
 DINO_GRID = 18
+MOST_SQUARES, SPARE_VIEWS = 750, (7, 5)  # the second view from below, and the second from above
 BORROWED = 0.05  # how much a hidden point's copy of its neighbour counts
 
 SIGLIP, DINO, MINILM = (
@@ -114,6 +115,15 @@ class Look:
         nearest = PointIndex(self.points[shows]).nearest(self.points[~shows], 1)[0][:, 0]
         sources[~shows] = np.flatnonzero(shows)[nearest]
         return sources, seen[:, sources] * np.where(shows, 1, BORROWED).astype(np.float32)
+
+
+def affordable(pictures: Sequence[Picture]) -> list[Picture]:
+    """A compact object fills its views, which makes them slow, and hides little of itself. It gets fewer."""
+    kept, squares = list(range(len(pictures))), covered_squares(pictures, SIGLIP_GRID).sum(axis=(1, 2))
+    for spare in SPARE_VIEWS:
+        if squares[kept].sum() > MOST_SQUARES:
+            kept.remove(spare)
+    return [pictures[each] for each in kept]
 
 
 def covered_squares(pictures: Sequence[Picture], grid: int) -> np.ndarray:

@@ -19,7 +19,8 @@ from plotllm.model.masks import Readings
 from plotllm.model.segmenter import ProbeBatch, Segmenter
 from plotllm.model.text import UNSURE
 from plotllm.parts.finder import Finder, Found, Reading
-from plotllm.parts.phrases import PLACE_WORDS
+from plotllm.parts.phrases import PLACE_WORDS, is_noun, take_apart
+from plotllm.parts.vocabulary import common_part_names, singular
 
 LEAST_POINTS = 0.001  # share of the points that a part must win to be listed
 LEAST_MEANT = 0.25  # how sure the reader must be that a phrase means one of the object's parts
@@ -29,6 +30,7 @@ SURE_SHARE, SURE_WEIGHT = (
     0.7,
     0.5,
 )  # a name is meant if it is near the best of the object's, or likely outright
+UNKNOWN_ABSENT = 0.5  # the confidence that a part is absent, if it is none of those that were trained
 CHUNK = 1024  # points at a time, which stay in the CPU's cache
 
 SIDE = re.compile(r"(?:its )?(left|right)(?: side)?")
@@ -122,6 +124,8 @@ class PointFinder(Finder):
             masks = self._respondent.network.config.masks
             assert masks is not None
             names = [masks.names[weights.argmax()]]
+        if not names and is_noun(noun := singular(take_apart(phrase).noun)) and noun in common_part_names():
+            return Reading(Found(scores, noun, UNKNOWN_ABSENT))
         sure = weights[self._numbers].max() * _sureness(scores) if mask.any() else weights.max()
         return Reading(Found(scores, " and ".join(names), float(sure) if names else 0), wanted)
 

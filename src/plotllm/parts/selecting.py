@@ -211,17 +211,14 @@ def shared_out(claims: Sequence[Found], layout: PartLayout, lifting: Lifting) ->
     scores = np.stack([each.scores for each in claims])
     owners = np.where(scores.max(axis=0) > 0, scores.argmax(axis=0), -1)
     owners = layout.surface.spread(owners, np.arange(len(owners))) if owners.max() >= 0 else owners + 1
-    # A trace of each owner's claim, so that the faces of unclaimed points go the same way.
-    traced = [
-        replace(each, scores=np.maximum(each.scores, np.float32(0.01) * (owners == number)))
-        for number, each in enumerate(claims)
-    ]
 
     @cache
     def winners() -> list[tuple[np.ndarray, np.ndarray]]:
         """For the anchors and then the cloud: the winning claim, and its score."""
-        best = [(np.full(each.shape, -1, np.int16), np.zeros_like(each)) for each in lifting.of(traced[0])]
-        for number, claim in enumerate(traced):
+        best = [(each.astype(np.int16), np.zeros(len(each), np.float32)) for each in lifting.labels(owners)]
+        for (winner, _), unseen in zip(best, lifting.of(Found(np.ones_like(scores[0]), "")), strict=True):
+            winner[unseen == 0] = -1  # clutter, or not finite
+        for number, claim in enumerate(claims):
             for (winner, highest), lifted in zip(best, lifting.of(claim), strict=True):
                 winner[lifted > highest] = number
                 np.maximum(highest, lifted, out=highest)
@@ -234,7 +231,7 @@ def shared_out(claims: Sequence[Found], layout: PartLayout, lifting: Lifting) ->
 
     def share(number: int) -> Found:
         def lift() -> Lifted:
-            pairs = zip(winners(), lifting.of(traced[number]), strict=True)
+            pairs = zip(winners(), lifting.of(claims[number]), strict=True)
             return Lifted(*(settled(winner == number, own) for (winner, _), own in pairs))
 
         return replace(claims[number], scores=settled(owners == number, scores[number]), lift=lift)

@@ -28,6 +28,7 @@ LEAST_LISTED = 0.002  # of the surface
 SAME_PART = 0.6  # the IoU at which two names are taken for one part
 UNCLAIMED = 0.3  # how much of a part must lie outside those that the file names, for it to be another
 GUESSED = 0.98  # the most that a guess can score, so that a name in the file outbids it
+FLUSH, FLUSH_SHARE = ("drawer", "door"), 0.2
 PAIRED = ("leg", "wheel", "wing", "door")  # "front leg" is in the lexicon, but is better found as a leg
 
 
@@ -96,10 +97,10 @@ class ViewFinder(Finder):
 
     def _meant(self, text: str) -> Found:
         if named := self._named.find(singular(text)):
-            return named
+            return self._parted(named)
         if (name := self._meanings.name_for(text)) is None:
             return Found(np.zeros_like(self.seen.areas), "", 0)
-        found = self._found(name)
+        found = self._parted(self._found(name))
         within = [self._found(each) for each in INCLUDES.get(name, ()) if each in self._meanings.candidates]
         there = [each for each in (found, *within) if each.mask.any()]
         if found.lift is not None or not within or not there:
@@ -107,6 +108,22 @@ class ViewFinder(Finder):
         return Found(
             np.maximum.reduce([each.scores for each in there]), name, max(each.confidence for each in there)
         )
+
+    def _parted(self, found: Found) -> Found:
+        """Tell apart drawers and doors, which touch each other, where each is a shell that faces one way."""
+        if (
+            found.title not in FLUSH
+            or not found.mask.any()
+            or (found.pieces is not None and found.pieces.max() > 0)
+        ):
+            return found
+        shells = np.where(found.mask, self.seen.borders.points.groups[:, 0], -1)
+        sizes = np.bincount(shells[found.mask], self.seen.areas[found.mask])
+        large = np.flatnonzero(sizes > FLUSH_SHARE * sizes.max())
+        thinnest = {np.ptp(self._surface.xyz[shells == each], axis=0).argmin() for each in large}
+        if len(large) < 2 or len(thinnest) > 1:
+            return replace(found, pieces=None)
+        return replace(found, pieces=np.where(np.isin(shells, large), shells, -1))
 
     def _found(self, name: str) -> Found:
         if named := self._named.find(name):
@@ -129,12 +146,14 @@ class ViewFinder(Finder):
             dict(zip(self._meanings.candidates, self.seen.guess(self._meanings.candidates), strict=True)),
             self.seen.expected.parts,
         )
+        usual = set(self.seen.eyes.knowledge.lexicon.kinds[next(iter(self.seen.expected.kinds))])
         for name in sorted(guesses, key=lambda each: -guesses[each].presence * expected[each]):
             mask = guesses[name].logits > 0
             is_free = cells.areas @ (mask & free) > UNCLAIMED * (cells.areas @ mask)
             repeats = any(
                 cells.areas @ (mask & other) > SAME_PART * (cells.areas @ (mask | other))
-                for other in masks.values()
+                for rival, other in masks.items()
+                if not {name, rival} <= usual  # a teapot's spout may look like its handle, but it has both
             )
             if not masks or (guesses[name].presence >= LISTED and is_free and not repeats):
                 masks.setdefault(name, mask)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 FOLDER = Path(__file__).with_name("lexicon")
@@ -66,6 +66,11 @@ class Lexicon:
                 both_ways[singular(name)].add(singular(other))
                 both_ways[singular(other)].add(singular(name))
         return dict(both_ways)
+
+
+@cache
+def common_part_names() -> set[str]:
+    return {singular(each) for name, others, _ in _entries("parts.txt", ";") for each in (name, *others)}
 
 
 def singular(name: str) -> str:

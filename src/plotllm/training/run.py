@@ -54,17 +54,18 @@ def train(
     require("tensorboard", "train")
     chain, ranks = read_chain(recipe, overrides), Ranks.join(device)
     identities: list[dict[str, Any]] = []
+    wishes = []
     for link in chain:  # so that a late stage's missing data shows before an early stage's days of work
-        wanted = _identity(link, data, digest(identities[-1]) if identities else None)
-        identities.append(_checked_folder(out / link.name, wanted))
+        wishes.append(_identity(link, data, digest(identities[-1]) if identities else None))
+        identities.append(_checked_folder(out / link.name, wishes[-1]))
     _check_chain(chain, out, ranks)
     ranks.wait()
 
     earlier: Path | None = None
-    for link, identity in zip(chain, identities, strict=True):
+    for link, wanted, identity in zip(chain, wishes, identities, strict=True):
         folder = out / link.name
         with locked(folder, leads=ranks.leads and not (folder / "model").exists()):
-            _checked_folder(folder, identity)  # another run may have used it meanwhile
+            _checked_folder(folder, wanted)  # another run may have used it meanwhile
             ranks.wait()
             if (folder / "model").exists():
                 if ranks.leads:
