@@ -7,10 +7,13 @@ import tomllib
 import numpy as np
 import pytest
 import trimesh
+from safetensors.torch import save_file
 
 import plotllm
 from plotllm import examples
-from plotllm.evaluation.part_masks import WORDINGS
+from plotllm.data.part_meshes import read_part_meshes
+from plotllm.evaluation.part_masks import WORDINGS, evaluate_meshes
+from plotllm.parts.knowledge import KIND_PROMPT
 from plotllm.training.views.examples import LABELS
 
 
@@ -51,6 +54,39 @@ def test_named_meshes_are_scored_without_their_names_and_with(plotllm_command, t
     assert means["Captions that begin by naming the kind"] == 1
 
 
+def test_the_recipe_makes_a_model_from_labelled_faces(plotllm_command, general, tmp_path):
+    entries = []
+    for split, name in (("train", "chair"), ("val", "mug")):
+        scene = examples.EXAMPLES[name]()
+        examples.write_example(name, tmp_path / "wild")
+        counts = [len(each.faces) for each in scene.geometry.values()]
+        np.save(tmp_path / f"wild/{name}.npy", np.arange(len(counts), dtype=np.uint8).repeat(counts))
+        entries.append(
+            {"id": name, "file": f"{name}.glb", "category": name, "parts": [*scene.geometry], "split": split}
+        )
+    (tmp_path / "wild/index.json").write_text(json.dumps(entries))
+    # Reading the lexicon takes minutes, so the run starts with the texts that the shipped model has read.
+    known = general.eyes.knowledge
+    texts = dict(zip(map(KIND_PROMPT.format, known.lexicon.kinds), known.kind_words, strict=True))
+    texts |= zip(known.names, known.name_words, strict=True)
+    ways = [*known.names, *(way for way, _ in known.lexicon.wordings)]
+    texts |= zip(
+        (f"meaning of {way}" for way in ways), [*known.name_meanings, *known.wording_meanings], strict=True
+    )
+    (tmp_path / "general").mkdir()
+    save_file({text: row.clone() for text, row in texts.items()}, tmp_path / "general/texts.safetensors")
+
+    changes = [
+        word for each in ('library=""', "steps=25", "batch=2", "validations=1") for word in ("--set", each)
+    ]
+    status, out, _ = plotllm_command("train", "general", "--data", tmp_path, "--out", tmp_path, *changes)
+    assert status == 0 and "up axis" in json.loads((tmp_path / "general/scores.json").read_text())
+    scores = evaluate_meshes(
+        plotllm.load(out.strip(), "cpu"), read_part_meshes(tmp_path / "wild", "train"), False
+    )
+    assert scores["mIoU, given all the names"]["mean"] > 0.7
+
+
 def test_no_training_mesh_is_reserved_or_scored_on(shared):
     entries = json.loads((LABELS / "index.json").read_text())
     paths = {each["file"].replace("/", ":", 1) for each in entries}
@@ -66,5 +102,5 @@ def test_no_training_mesh_is_reserved_or_scored_on(shared):
 
 def test_few_held_out_descriptions_are_in_the_lexicon(general):
     kinds = tomllib.loads(WORDINGS.read_text(encoding="utf-8")).values()
-    taught = {way for way, _ in general.eyes.knowledge.lexicon.wordings}
+    taught = general.eyes.knowledge.lexicon.phrases()
     assert np.mean([ways[1] in taught for kind in kinds for ways in kind["parts"].values()]) < 0.1

@@ -47,3 +47,12 @@ def test_a_mask_head_and_eight_bit_matrices_open(expected):
     assert opened.find(expected["name"]).scores[:20] == pytest.approx(expected["scores"], abs=1e-3)
     assert opened.ask("What is <part_1>?", 8).token_ids == expected["token_ids"]
     assert load_segmenter(Source.find("encoder")).names.bias.tolist() == expected["bias"]
+
+
+def test_a_view_finder_opens_whole():
+    known = plotllm.load(Path(__file__).with_name("finder_v1"), "cpu").eyes.knowledge
+    assert known.lexicon.ways == {"mug": {"handle": ["ear"]}} and known.taught == {"mug": ["handle"]}
+    assert known.names == ["body", "handle", "handle*"]
+    assert all(
+        each.flatten()[:2].tolist() == [0, 0.125][: each.numel()] for each in known.state_dict().values()
+    )

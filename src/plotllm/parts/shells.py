@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from plotllm.files import Shape
 from plotllm.files.pieces import spans
+from plotllm.geometry.jit import kernel
 from plotllm.geometry.patches import position_hashes
 
 CREASE = np.cos(np.radians(40))
 VALLEY = np.cos(np.radians(25))  # a concave edge separates parts at a gentler angle
-MOST_CREASED = 400_000  # a denser mesh has rounded edges, and would only be slow
+MOST_CREASED = 250_000  # a denser mesh has rounded edges, and would only be slow
 SAME_AREA = 0.01  # copies of a shell differ by less than this share
 
 
@@ -58,15 +57,36 @@ class Shells:
 
 def components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
     """Number `count` nodes by the connected component of these edges."""
-    edges = coo_array((np.ones(len(starts), bool), (starts, ends)), (count, count))
-    return connected_components(edges, directed=False)[1]
+    return _components(*(np.ascontiguousarray(each, np.int64) for each in (starts, ends)), count)
+
+
+@kernel
+def _components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
+    """Union-find, which is many times faster than building SciPy's graph. Parents have lower numbers."""
+    parents = np.arange(count)
+    for edge in range(len(starts)):
+        one, other = starts[edge], ends[edge]
+        while parents[one] != parents[other]:
+            if parents[one] < parents[other]:
+                one, other = other, one
+            above, parents[one] = parents[one], parents[other]
+            one = above
+    numbers, found = np.empty(count, np.int64), 0
+    for node in range(count):
+        numbers[node] = found if parents[node] == node else numbers[parents[node]]
+        found += parents[node] == node
+    return numbers
 
 
 def numbered(*labels: np.ndarray) -> np.ndarray:
     """Number the distinct combinations of some labels, none of them negative."""
     combined = np.zeros(len(labels[0]), np.int64)
     for each in labels:
-        combined = np.unique(combined * (each.max(initial=0) + 1) + each, return_inverse=True)[1]
+        combined = combined * (each.max(initial=0) + 1) + each
+        if combined.max(initial=0) <= 4 * len(combined):  # counting is then quicker than sorting
+            combined = (np.cumsum(np.bincount(combined) > 0) - 1)[combined]
+        else:
+            combined = np.unique(combined, return_inverse=True)[1]
     return combined
 
 

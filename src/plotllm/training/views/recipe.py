@@ -34,8 +34,9 @@ class ViewsRecipe(LoopSettings):
     kind: Literal["views"]
     optimiser: HeadOptimiser
     meshes: str  # labelled faces, with a train and a val split
-    library: str  # the meshes of the model-labelled set
-    furniture: str  # Sweet Home 3D's .sh3f archives, for the rest of that set
+    # The meshes of the model-labelled set: game art, and Sweet Home 3D's .sh3f archives. Both or neither.
+    library: str = ""
+    furniture: str = ""
     head: HeadConfig = HeadConfig()
     steps: PositiveInt
     batch: PositiveInt  # objects
@@ -66,7 +67,8 @@ class HeadTraining:
 def train_views(recipe: ViewsRecipe, data: Path, folder: Path, ranks: Ranks) -> None:
     towers = Towers.load(ranks.device, torch.float32)
     main, held_out = (read_part_meshes(data / recipe.meshes, split) for split in ("train", "val"))
-    extra = model_labelled(data / recipe.library, data / recipe.furniture, folder / "furniture")
+    sources = data / recipe.library, data / recipe.furniture
+    extra = model_labelled(*sources, folder / "furniture") if recipe.library else []
     examples = examples_of(plan(main, extra), towers, folder / "examples")
     validation = examples_of([Wanted(mesh) for mesh in held_out], towers, folder / "examples")
     knowledge, scores = fit_views(recipe, examples, validation, TextReader(towers, folder), folder, ranks)
