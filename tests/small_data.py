@@ -28,7 +28,7 @@ def dialogue(object_id, *turns, kind=None, **fields):
 
 def named_scenes(count):
     """Yield (id, scene): the example objects, stretched differently each time."""
-    scenes = {name: make() for name, make in EXAMPLES.items()}
+    scenes = {name: EXAMPLES[name]() for name in ("chair", "mug", "airplane")}
     for number in range(count):
         name = list(scenes)[number % len(scenes)]
         yield f"{name}{number}", scenes[name].scaled(np.random.default_rng(number).uniform(0.8, 1.2, 3))

@@ -102,5 +102,7 @@ def test_no_training_mesh_is_reserved_or_scored_on(shared):
 
 def test_few_held_out_descriptions_are_in_the_lexicon(general):
     kinds = tomllib.loads(WORDINGS.read_text(encoding="utf-8")).values()
-    taught = general.eyes.knowledge.lexicon.phrases()
+    lexicon = general.eyes.knowledge.lexicon
+    taught = {way for parts in lexicon.ways.values() for ways in parts.values() for way in ways}
+    taught |= {way for way, _ in lexicon.wordings}
     assert np.mean([ways[1] in taught for kind in kinds for ways in kind["parts"].values()]) < 0.1

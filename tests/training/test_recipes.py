@@ -24,7 +24,11 @@ SAME = [
 ]
 SAME += ["adjacency_only", "vocab_refine", "both_refine", "k8", "stage1"]
 VARIANTS = {name: name for name in SAME} | {"pointllm_grin": "pointllm"}
-PAPER = [name for name in built_in_names() if not name.startswith(("bundled", "finetune", "masks"))]
+PAPER = [
+    name
+    for name in built_in_names()
+    if not name.startswith(("bundled", "finetune", "masks", "general", "teach"))
+]
 
 
 @pytest.fixture(scope="module")

@@ -50,11 +50,6 @@ class Lexicon:
         """Each way of saying a part without its name, with that name."""
         return [(way, name) for name in self.synonyms for way in (*self.synonyms[name], *self.purposes[name])]
 
-    def phrases(self) -> set[str]:
-        """Every synonym and description, for telling which test wordings are new."""
-        local = {way for parts in self.ways.values() for ways in parts.values() for way in ways}
-        return local | {way for way, _ in self.wordings}
-
     def same_as(self, name: str) -> set[str]:
         """Return the other names that the same part may have, in the singular."""
         return self._synonyms.get(singular(name), set())

@@ -29,6 +29,10 @@ class Source:
             return cls(str(model), path)
         if path.exists():
             raise ModelError(f"{model} is a file; give the model's folder")
+        if model == "general":
+            raise ModelError(
+                "general has no point encoder or language model; use bundled or a released model"
+            )
         is_hub_id = isinstance(model, str) and len(path.parts) == 2 and not model.startswith((".", "/", "~"))
         if not is_hub_id or path.parent.is_dir():
             raise ModelError(f"no model folder at {model} (a hub id has the form owner/name)")
