@@ -57,7 +57,7 @@ class Shells:
 
 def components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
     """Number `count` nodes by the connected component of these edges."""
-    return _components(*(np.ascontiguousarray(each, np.int64) for each in (starts, ends)), count)
+    return _components(np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(ends, np.int64), count)
 
 
 @kernel
