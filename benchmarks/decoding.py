@@ -9,13 +9,14 @@ from benchmarks.models import answering_network, random_cloud, random_words
 from benchmarks.timing import row, seconds
 from plotllm import Model
 from plotllm.engines.decoding import Decoding
+from plotllm.inference.model import PointModel
 
 NEW_TOKENS = 128
 REPEATS = 5
 
 
 def run(size: str = "small") -> tuple[list[dict[str, object]], float]:
-    return measure(Model(answering_network(size), size))
+    return measure(PointModel(answering_network(size), size))
 
 
 def measure(model: Model) -> tuple[list[dict[str, object]], float]:

@@ -16,6 +16,7 @@ import plotllm
 from benchmarks.answers import answers_limit, pass_limit
 from benchmarks.models import answering_network, random_cloud
 from plotllm.engines.decoding import Decoding
+from plotllm.inference.model import PointModel
 from plotllm.model.checkpoints.weights import distinct_state
 from plotllm.model.quantized import MODES
 
@@ -45,7 +46,7 @@ def run(
 
 
 def save(size: str, folder: str) -> None:
-    plotllm.Model(answering_network(size), size).save(folder)
+    PointModel(answering_network(size), size).save(folder)
 
 
 def measure(

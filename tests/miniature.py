@@ -6,7 +6,7 @@ import torch
 from tokenizers import Tokenizer as Pieces
 from tokenizers import decoders, models, pre_tokenizers
 
-from plotllm import Model
+from plotllm.inference.model import PointModel
 from plotllm.model.backbone import language_config, new_language_model
 from plotllm.model.config import ModelConfig
 from plotllm.model.network import Network
@@ -74,7 +74,7 @@ def tiny_model(family="llama", seed=0, **changes):
     for name, parameter in network.requires_grad_(False).named_parameters():
         if not name.startswith(("llm.", "encoder.")):
             parameter.normal_(0, 0.3)
-    return Model(network, f"tiny {family}")
+    return PointModel(network, f"tiny {family}")
 
 
 def blob(seed=0, points=2000):

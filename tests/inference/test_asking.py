@@ -13,7 +13,6 @@ from plotllm import PlotLLMError
 from plotllm.engines.decoding import Decoding, Sampler
 from plotllm.model.backbone import check_backbone, language_config, new_language_model
 from plotllm.model.encoding import PointBatch
-from plotllm.model.text import cited_slots
 
 QUESTIONS = ["What?", "What is <part_3> for, and why is it there?", "What?", "Où est-ce?"]
 
@@ -180,9 +179,7 @@ def test_a_mesh_has_a_label_for_each_face():
 
 def test_cited_runs_become_named_parts(thing):
     text = "seat: <part_1> <part_0>; also <part_4>, and <part_2> <part_9>"
-    answer = plotllm.Answer(text, thing.known_slots(cited_slots(text)), [], "What?", thing)
-    assert answer.slots == [0, 1, 2, 4]
-    assert [(part.name, part.slots) for part in answer.parts] == [
+    assert [(part.name, part.slots) for part in thing.cited(text)] == [
         ("seat", [0, 1]),
         ("<part_2> <part_4>", [2, 4]),
     ]
@@ -219,3 +216,11 @@ def test_pack_variants_and_faults(checkpoint, cases, tmp_path):
             opened(**changes)
     with pytest.raises(PlotLLMError, match="another encoder"):
         tiny_model(k=16).open(cases / "packs/chair.pack.npz")
+
+
+def test_a_mask_made_by_hand_is_kept_exactly(thing):
+    for mask in (np.arange(len(thing.labels)) == 7, thing.labels == 2):
+        marked = thing.mark(mask, "mine")
+        assert np.array_equal(marked.mask, mask) and marked.slots == [thing.labels[mask][0]]
+    with pytest.raises(plotllm.PlotLLMError, match="one bool or score for each"):
+        thing.mark([1, 2])

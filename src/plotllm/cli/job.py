@@ -15,7 +15,7 @@ from plotllm.cli.startup import preload
 from plotllm.errors import OutputError, SettingError
 from plotllm.files import Shape, check_output, read_shape
 from plotllm.files.formats.columns import chosen_columns
-from plotllm.files.listing import PACK_SUFFIX
+from plotllm.files.listing import is_pack
 from plotllm.geometry.cloud import Up, parse_up
 from plotllm.progress import note
 
@@ -64,7 +64,7 @@ class Job:
 
     def read(self, file: Path) -> Shape | None:
         """Return None for a pack, which only a model can open."""
-        return None if file.name.lower().endswith(PACK_SUFFIX) else read_shape(file, columns=self.columns)
+        return None if is_pack(file) else read_shape(file, columns=self.columns)
 
     def open(self, file: Path) -> "plotllm.Object":
         """A bad file or output shows before the slow import of torch and the model's load."""

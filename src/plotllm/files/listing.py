@@ -50,3 +50,7 @@ def _is_new(folder: Path, root: Path, listed: set[Path]) -> bool:
     is_new = real not in listed
     listed.add(real)
     return is_new
+
+
+def is_pack(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(PACK_SUFFIX)

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -18,17 +19,19 @@ from plotllm.engines.engine import Engine
 from plotllm.engines.respondent import Respondent
 from plotllm.errors import ModelError, SettingError, ShapeError
 from plotllm.files import Shape, point_shape, read_shape
-from plotllm.files.listing import PACK_SUFFIX
+from plotllm.files.listing import is_pack
 from plotllm.geometry.cloud import Up, parse_up, up_axis, z_up_rotation
 from plotllm.geometry.partition import partition
+from plotllm.geometry.patches import Patches
 from plotllm.geometry.regions import Regions
 from plotllm.inference.describer import Describer
-from plotllm.inference.object import Object, Placement
+from plotllm.inference.object import Object
+from plotllm.inference.placement import Placement
 from plotllm.inference.speakers import LanguageModel
 from plotllm.model.checkpoints.source import Source
 from plotllm.model.config import ModelConfig
 from plotllm.model.encoding import patches_for
-from plotllm.parts.clutter import find_clutter
+from plotllm.parts.clutter import Clutter, find_clutter
 from plotllm.parts.eyes import Eyes, Impression
 from plotllm.parts.knowledge import GENERAL, MANIFEST, Knowledge, knowledge_folder
 from plotllm.parts.point_finder import PointFinder, Segmentation
@@ -82,19 +85,17 @@ def load(
         raise SettingError(
             f"{source.name} has no mask head; use finder views, or train one with `train masks`"
         )
-    return Model(loaded, source.name, _eyes(GENERAL, loaded.network.device) if finder == "views" else None)
+    return PointModel(
+        loaded, source.name, _eyes(GENERAL, loaded.network.device) if finder == "views" else None
+    )
 
 
-class Model:
-    """A language model that reads the object's regions, as in the paper."""
+class Model(ABC):
+    """Made by `load`."""
 
-    def __init__(self, network: "Network | Engine", name: str, eyes: Eyes | None = None) -> None:
-        from plotllm.engines.pytorch import TorchEngine
-
-        self._engine = network if isinstance(network, Engine) else TorchEngine(network)
-        self.name, self.eyes = name, eyes
-
-    _between_tokens: Callable[[], None] | None = None
+    def __init__(self, name: str, config: ModelConfig, eyes: Eyes | None) -> None:
+        self.name, self.config, self.eyes = name, config, eyes
+        self._between_tokens: Callable[[], None] | None = None
 
     def __repr__(self) -> str:
         return (
@@ -102,39 +103,38 @@ class Model:
         )
 
     @property
-    def engine(self) -> Engine:
-        return self._engine
+    @abstractmethod
+    def engine(self) -> Engine: ...
 
     @property
     def network(self) -> "Network":
         return self.engine.network
 
     @property
-    def config(self) -> ModelConfig:
-        return self.network.config
+    @abstractmethod
+    def device(self) -> str: ...
 
     @property
-    def device(self) -> str:
-        return self.engine.device
+    @abstractmethod
+    def dtype(self) -> str: ...
 
     @property
-    def dtype(self) -> str:
-        return self.engine.dtype
-
-    @property
+    @abstractmethod
     def quantize(self) -> str | None:
         """How the linear layers are stored, if not in `dtype`."""
-        return self.engine.quantize
 
     @property
+    @abstractmethod
     def summary(self) -> str:
         """Where and how it computes, for a note to the user."""
-        return self.engine.summary
 
+    @abstractmethod
     def fingerprint(self) -> str:
         """Names the settings and weights as loaded, so that stored answers are never taken for another's."""
-        own = self.engine.fingerprint()
-        return own if self.eyes is None else digest([own, self.eyes.fingerprint()])
+
+    @abstractmethod
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model in plotllm's own format, to a new or empty folder."""
 
     def download(self) -> None:
         """Fetch now what the first `open` would."""
@@ -154,38 +154,85 @@ class Model:
         the points, unless `first_center` names the row where sampling starts, as in a released pack.
         """
         up = None if up is None else parse_up(up)
-        if _is_pack(source):
+        if is_pack(source):
             if first_center is not None or up not in (None, "z"):
                 raise SettingError(f"{source} is already encoded, so up and first_center cannot apply")
-            return self._open_pack(Path(source).expanduser())
+            return self._point_model._open_pack(Path(source).expanduser())
+        model = self if first_center is None else self._point_model
         shape = source if isinstance(source, Shape) else read_shape(source)
         try:
-            return self._open_shape(self._place(shape, up, first_center))
+            return model._open_shape(shape, up, first_center)
         except ShapeError as error:
             raise ShapeError(f"{shape.name}: {error}") from None
 
+    @property
+    @abstractmethod
+    def _point_model(self) -> "PointModel":
+        """What opens packs, and clouds whose sampling must start where the release's did."""
+
+    @abstractmethod
+    def _open_shape(self, shape: Shape, up: Up | None, first_center: int | None) -> Object: ...
+
+    def _patches(
+        self, shape: Shape, up: Up, clutter: Clutter | None, first_row: int | None = None
+    ) -> Patches:
+        kept = None if clutter is None else ~clutter.aside.cloud
+        return patches_for(self.config.encoder, shape.cloud, up, first_row, kept)
+
+    def _viewing(self, seen: Impression, placed: Placement, regions: Regions) -> Selector:
+        assert placed.patches is not None
+        slots = regions.labels[placed.patches.own_patches()]
+        finder = ViewFinder(seen, placed.shape, placed.patches, slots, self.config.k)
+        return Selector(finder, placed.lifting(seen.borders))
+
+
+class PointModel(Model):
+    """A language model that reads the object's regions, as in the paper."""
+
+    def __init__(self, network: "Network | Engine", name: str, eyes: Eyes | None = None) -> None:
+        from plotllm.engines.pytorch import TorchEngine
+
+        self._engine = network if isinstance(network, Engine) else TorchEngine(network)
+        super().__init__(name, self.network.config, eyes)
+
+    @property
+    def engine(self) -> Engine:
+        return self._engine
+
+    @property
+    def device(self) -> str:
+        return self.engine.device
+
+    @property
+    def dtype(self) -> str:
+        return self.engine.dtype
+
+    @property
+    def quantize(self) -> str | None:
+        return self.engine.quantize
+
+    @property
+    def summary(self) -> str:
+        return self.engine.summary
+
+    def fingerprint(self) -> str:
+        own = self.engine.fingerprint()
+        return own if self.eyes is None else digest([own, self.eyes.fingerprint()])
+
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model in plotllm's own format, to a new or empty folder."""
         self.engine.save(Path(folder).expanduser())
 
-    def _place(self, shape: Shape, up: Up | None, first_center: int | None) -> Placement:
-        origin = "given" if up is not None else "declared" if shape.up_declared else "assumed"
-        up, clutter = shape.up if up is None else up, None
-        estimating = self.eyes if origin == "assumed" and isinstance(self, GeneralModel) else None
-        # The authors' clouds must give the authors' results, so nothing in them is set aside.
-        if first_center is None and (isinstance(self, GeneralModel) or not shape.name.endswith(CLOUD_ENDING)):
-            clutter = find_clutter(shape, None if estimating else z_up_rotation(up)[2])
-        placed = Placement(shape, up_axis(up), origin, clutter)
-        if estimating is not None:
-            up = _estimated_up(estimating, placed)
-            placed = replace(placed, up=up_axis(up), up_origin="estimated")
-        kept = None if clutter is None else ~clutter.aside.cloud
-        patches = patches_for(self.config.encoder, shape.cloud, up, _cloud_row(shape, first_center), kept)
-        return replace(placed, patches=patches)
+    @property
+    def _point_model(self) -> "PointModel":
+        return self
 
-    def _open_shape(self, placed: Placement) -> Object:
-        patches = placed.patches
-        assert patches is not None
+    def _open_shape(self, shape: Shape, up: Up | None, first_center: int | None) -> Object:
+        origin, up = _up_origin(shape, up), shape.up if up is None else up
+        # The authors' clouds must give the authors' results, so nothing in them is set aside.
+        is_released = first_center is not None or shape.name.endswith(CLOUD_ENDING)
+        clutter = None if is_released else find_clutter(shape, z_up_rotation(up)[2])
+        patches = self._patches(shape, up, clutter, _cloud_row(shape, first_center))
+        placed = Placement(shape, up_axis(up), origin, clutter, patches)
         encoding, segmentation = self.network.featuriser.encode(patches), None
         if (head := self.network.masks) is not None:
             segmentation = Segmentation.of(head.segmenter, patches, encoding)
@@ -196,15 +243,9 @@ class Model:
         leads = bool(self.config.masks and self.config.masks.chooses_slots)
         speaker = LanguageModel(respondent, selector if leads else None)
         if self.eyes is not None:
-            seen = self.eyes.look(placed.shape, patches, placed.aside)
+            seen = self.eyes.look(shape, patches, placed.aside)
             selector, leads = self._viewing(seen, placed, encoding.regions), True
         return Object(self.name, self.config, placed, encoding.regions, speaker, selector, leads)
-
-    def _viewing(self, seen: Impression, placed: Placement, regions: Regions) -> Selector:
-        assert placed.patches is not None
-        slots = regions.labels[placed.patches.own_patches()]
-        finder = ViewFinder(seen, placed.shape, placed.patches, slots, self.config.k)
-        return Selector(finder, placed.lifting(seen.borders))
 
     def _open_pack(self, path: Path) -> Object:
         if fault := packs.mismatch(path, self.network.featuriser):
@@ -216,22 +257,19 @@ class Model:
 
 
 class GeneralModel(Model):
-    """Image models on rendered views. It finds any part of any object, and has no language model."""
+    """Image models on rendered views. It finds any part of any object, and has no point encoder."""
 
     eyes: Eyes
 
     def __init__(self, eyes: Eyes, name: str, by_default: bool = False) -> None:
-        self.eyes, self.name, self._by_default = eyes, name, by_default
+        super().__init__(name, ModelConfig(partition="paper"), eyes)
+        self._by_default = by_default
 
     @property
     def engine(self) -> Engine:
         raise ModelError(
             f"{self.name} has no point encoder or language model; use bundled or a released model"
         )
-
-    @cached_property
-    def config(self) -> ModelConfig:
-        return ModelConfig(partition="paper")
 
     @property
     def device(self) -> str:
@@ -252,45 +290,46 @@ class GeneralModel(Model):
     def fingerprint(self) -> str:
         return self.eyes.fingerprint()
 
-    def open(self, source: Any, up: Up | None = None, first_center: int | None = None) -> Object:
-        if not _is_pack(source) and first_center is None:
-            return super().open(source, up)
-        if not self._by_default:
-            raise SettingError(
-                f"packs and first_center are for a point encoder, which {self.name} does not have"
-            )
-        return self._bundled.open(source, up, first_center)
-
     def save(self, folder: str | os.PathLike[str]) -> None:
         self.eyes.knowledge.save(Path(folder).expanduser())
 
     @cached_property
-    def _bundled(self) -> Model:
-        return load("bundled", self.device)
+    def _point_model(self) -> PointModel:
+        if not self._by_default:
+            raise SettingError(
+                f"packs and first_center are for a point encoder, which {self.name} does not have"
+            )
+        return load("bundled", self.device)._point_model
 
-    def _open_shape(self, placed: Placement) -> Object:
-        patches, config = placed.patches, self.config
-        assert patches is not None
-        seen = self.eyes.look(placed.shape, patches, placed.aside)
+    def _open_shape(self, shape: Shape, up: Up | None, first_center: int | None) -> Object:
+        if (origin := _up_origin(shape, up)) == "assumed":
+            origin, clutter = "estimated", find_clutter(shape, None)
+            up = _estimated_up(self.eyes, shape, clutter)
+        else:
+            up = shape.up if up is None else up
+            clutter = find_clutter(shape, z_up_rotation(up)[2])
+        patches, config = self._patches(shape, up, clutter), self.config
+        placed = Placement(shape, up_axis(up), origin, clutter, patches)
+        seen = self.eyes.look(shape, patches, placed.aside)
         features = seen.features[seen.cells.of_point[patches.center_rows]]
         regions = partition(patches.centers, features, config.k, config.partition)
         selector = self._viewing(seen, placed, regions)
         return Object(self.name, config, placed, regions, Describer(selector, seen), selector, True)
 
 
-def _estimated_up(eyes: Eyes, placed: Placement) -> Up:
-    if placed.clutter is None or (normal := placed.clutter.floor_normal) is None:
-        return eyes.up_axis(placed.shape, placed.aside)
+def _up_origin(shape: Shape, up: Up | None) -> str:
+    return "given" if up is not None else "declared" if shape.up_declared else "assumed"
+
+
+def _estimated_up(eyes: Eyes, shape: Shape, clutter: Clutter | None) -> Up:
+    if clutter is None or (normal := clutter.floor_normal) is None:
+        return eyes.up_axis(shape, None if clutter is None else clutter.aside)
     return up_axis(normal) if np.abs(normal).max() > LEVEL_ENOUGH else parse_up(normal)
 
 
 def _eyes(folder: Path, device: torch.device, dtype: str | None = None) -> Eyes:
     fastest = "bfloat16" if has_fast_bfloat16(device) else "float32"
     return Eyes(Knowledge.load(folder), device, DTYPES[dtype or fastest])
-
-
-def _is_pack(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(PACK_SUFFIX)
 
 
 def _cloud_row(shape: Shape, row: int | None) -> int | None:

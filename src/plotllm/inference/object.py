@@ -1,28 +1,25 @@
 """An opened 3D object, which answers questions about itself."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from plotllm.data.layout import PartLayout
 from plotllm.engines.decoding import Decoding
 from plotllm.engines.respondent import Respondent
 from plotllm.errors import ModelError, PromptError
-from plotllm.files import Shape
-from plotllm.geometry.cloud import Frame
-from plotllm.geometry.patches import Patches
 from plotllm.geometry.regions import Regions
-from plotllm.geometry.surface import Surface
 from plotllm.inference.chat import Chat
+from plotllm.inference.placement import Divided, Placement
 from plotllm.inference.results import Answer, Selection, Selections, Showable
 from plotllm.inference.speakers import LanguageModel, Reply, Speaker
 from plotllm.model.config import ModelConfig
 from plotllm.model.text import (
     ABSENT,
+    CITATION,
     NOT_UNDERSTOOD,
     check_slots,
     check_unicode,
@@ -31,38 +28,14 @@ from plotllm.model.text import (
     only_slots,
 )
 from plotllm.model.tokenizer import part_token
-from plotllm.parts.clutter import Clutter
-from plotllm.parts.finder import Found, Lifted
-from plotllm.parts.lifting import Borders, Lifting
+from plotllm.parts.finder import INSIDE, Found
 from plotllm.parts.selecting import Selector, shared_out
 
 AGREEMENT = 0.5  # the share of a mask that must lie in the language model's slots
 MOST_NAMES = 100  # that an object is shared out among
 
 
-@dataclass(frozen=True, eq=False)
-class Placement:
-    """How a shape is put before a model."""
-
-    shape: Shape
-    up: str
-    up_origin: str  # "given", "declared" by the file, "assumed" from its format, or "estimated"
-    clutter: Clutter | None = None
-    patches: Patches | None = None  # None for a pack, whose points are the patches themselves
-
-    @property
-    def aside(self) -> Lifted | None:
-        return None if self.clutter is None else self.clutter.aside
-
-    def lifting(self, borders: Borders | None = None) -> Lifting:
-        if self.patches is None:
-            return Lifting(
-                self.shape, self.shape.anchors.astype(np.float32), Frame(np.zeros(3), np.eye(3), 1)
-            )
-        return Lifting(self.shape, self.patches.xyz, self.patches.frame, self.aside, borders)
-
-
-class Object(Showable):
+class Object(Divided, Showable):
     """Made by `Model.open`. It is encoded once; saving or drawing it shows its regions."""
 
     def __init__(
@@ -76,14 +49,8 @@ class Object(Showable):
         finder_leads: bool = False,
     ) -> None:
         """Where the finder leads, slots follow from its masks. Otherwise it refines the speaker's slots."""
-        self.model_name, self.shape, self.k = model_name, placed.shape, config.k
-        self.up, self.up_origin = placed.up, placed.up_origin
-        self.regions = regions  # the partition of the patches, in the model's frame
-        self.set_aside = {} if placed.clutter is None else placed.clutter.counts
-        self.doubt = "" if selector is None else selector.finder.doubt
-        self.lifting = placed.lifting() if selector is None else selector.lifting
-        self.speaker, self.selector, self._leader = speaker, selector, selector if finder_leads else None
-        self._config, self._patches = config, placed.patches
+        super().__init__(model_name, placed, regions, selector)
+        self.speaker, self._leader, self._config = speaker, selector if finder_leads else None, config
 
     def __repr__(self) -> str:
         return f"Object({self.shape.name!r}, up={self.up!r}, model={self.model_name!r})"
@@ -93,41 +60,6 @@ class Object(Showable):
         if not isinstance(self.speaker, LanguageModel):
             raise ModelError(f"{self.model_name} has no language model")
         return self.speaker.respondent
-
-    @property
-    def unsure(self) -> bool:
-        """Whether the model doubts what the object is. Not every model can tell."""
-        return bool(self.doubt)
-
-    @property
-    def notices(self) -> list[str]:
-        """What was set aside, in words."""
-        unit = "face" if self.shape.kind == "mesh" else "point"
-        return [
-            f"set aside {count:,} {kind} {unit}{'' if count == 1 else 's'}"
-            for kind, count in self.set_aside.items()
-        ]
-
-    @cached_property
-    def layout(self) -> PartLayout:
-        """The model's own points, with their slots and any part names."""
-        if self.selector is not None:
-            return self.selector.finder.layout
-        surface, labels = Surface(self.lifting.xyz, None, np.zeros((2, 2))), self.regions.labels
-        slots = labels if self._patches is None else labels[self._patches.own_patches()]
-        return PartLayout(surface, (), np.full(len(slots), -1), slots, self.k)
-
-    @cached_property
-    def labels(self) -> np.ndarray:
-        """The slot of each input point, mesh face or pack patch; -1 for one not finite or set aside."""
-        return self._lift(self.shape.anchors, self.lifting.aside and self.lifting.aside.anchors)
-
-    @cached_property
-    def cloud_labels(self) -> np.ndarray:
-        """The slot of each point of `shape.cloud`."""
-        if self.shape.cloud.xyz is self.shape.anchors:
-            return self.labels
-        return self._lift(self.shape.cloud.xyz, self.lifting.aside and self.lifting.aside.cloud)
 
     def ask(
         self, question: str, max_new_tokens: int = 128, temperature: float = 0, seed: int = 0, **sampling: Any
@@ -213,6 +145,21 @@ class Object(Showable):
         check_slots(chosen, self.k)
         return Selection(name or " ".join(map(part_token, chosen)), chosen, self)
 
+    def mark(self, mask: ArrayLike, name: str = "selection") -> Selection:
+        """Make a selection by hand, from a bool or a score from 0 to 1 for each of `labels`."""
+        given = np.asarray(mask)
+        if given.shape != self.labels.shape or given.dtype.kind not in "biuf":
+            raise PromptError(
+                f"a mask needs one bool or score for each of the object's {len(self.labels):,} labels, "
+                f"not {given.dtype} of shape {given.shape}"
+            )
+        scores = np.nan_to_num(given.astype(np.float32)).clip(0, 1)
+        found, touched = self.found_at(scores, name), self.labels[(scores > INSIDE) & (self.labels >= 0)]
+        # A few small faces may hold none of the model's points.
+        return Selection(
+            name, self.layout.slots_of(found.mask) or np.unique(touched).tolist(), self, "", found
+        )
+
     def refined(self, selections: Sequence[Selection]) -> list[Selection]:
         """Give named slots a finer mask. A large language model knows more words, so it may overrule that."""
         if self.selector is None:
@@ -227,18 +174,17 @@ class Object(Showable):
             results.append(replace(each, found=found) if agrees else each)
         return results
 
-    def known_slots(self, slots: Iterable[int]) -> list[int]:
+    def _known_slots(self, slots: Iterable[int]) -> list[int]:
         """Keep the slots that this model can cite."""
         return [slot for slot in slots if slot < self.k and self._config.part_tokens]
 
-    def provenance(self) -> dict[str, Any]:
-        return {
-            "model": self.model_name,
-            "file": str(self.shape.path or self.shape.name),
-            "up": self.up,
-            "unsure": self.unsure,
-            "set_aside": self.set_aside,
-        }
+    def cited(self, text: str) -> list[Selection]:
+        """Return each run of part tokens, under the name before it if it reads "name: <part_k>"."""
+        runs = [
+            (found["name"], self._known_slots(cited_slots(found["run"]))) for found in CITATION.finditer(text)
+        ]
+        named = iter(self.refined([self.select(slots, name) for name, slots in runs if name and slots]))
+        return [next(named) if name else self.select(slots) for name, slots in runs if slots]
 
     def to_dict(self) -> dict[str, Any]:
         counts = np.bincount(self.labels + 1, minlength=self.k + 1)[1:].tolist()
@@ -256,11 +202,12 @@ class Object(Showable):
             "regions": regions,
         }
 
-    def _showing(self) -> tuple["Object", Sequence[Selection], str]:
+    def _showing(self) -> tuple[Divided, Sequence[Selection], str]:
         return self, [self.select([slot], f"part_{slot}") for slot in range(self.k)], self.shape.name
 
     def _answer(self, question: str, reply: Reply) -> Answer:
-        return Answer(reply.text, self.known_slots(cited_slots(reply.text)), reply.token_ids, question, self)
+        slots = self._known_slots(cited_slots(reply.text))
+        return Answer(reply.text, slots, reply.token_ids, question, self, self.cited)
 
     def _selection(self, name: str, found: Found) -> Selection:
         cited = cited_slots(name) if only_slots(name) else []
@@ -284,14 +231,6 @@ class Object(Showable):
             ]
             shares = shared_out(claims, self.layout, self.lifting)
         return Selections(self, list(map(self._selection, names, shares)))
-
-    def _lift(self, xyz: np.ndarray, aside: np.ndarray | None) -> np.ndarray:
-        patches = np.arange(len(xyz)) if self._patches is None else self._patches.patch_of(xyz)
-        labels = np.append(self.regions.labels, -1).astype(np.int32)[patches]
-        if aside is not None:
-            labels[aside] = -1
-        labels.flags.writeable = False  # every selection reads it
-        return labels
 
     def _need_part_tokens(self, job: str) -> None:
         if not self._config.part_tokens:

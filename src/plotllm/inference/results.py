@@ -3,7 +3,7 @@
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plotllm.files import Part, draw, save_parts
-from plotllm.model.text import CITATION, cited_slots
+from plotllm.inference.placement import Divided
 from plotllm.parts.finder import INSIDE, Found, Lifted
 from plotllm.parts.phrases import bare, tidy
 from plotllm.parts.selecting import pieces_of
@@ -21,14 +21,12 @@ from plotllm.parts.vocabulary import singular
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from plotllm.inference.object import Object
-
 
 class Showable(ABC):
     """Something that marks parts of an object."""
 
     @abstractmethod
-    def _showing(self) -> tuple["Object", Sequence["Selection"], str]:
+    def _showing(self) -> tuple[Divided, Sequence["Selection"], str]:
         """Return the object, the parts to mark, and a title."""
 
     @abstractmethod
@@ -46,7 +44,7 @@ class Showable(ABC):
         whole, parts, title = self._marked()
         return draw(whole.shape, parts, up=whole.up, title=title)
 
-    def _marked(self) -> tuple["Object", list[Part], str]:
+    def _marked(self) -> tuple[Divided, list[Part], str]:
         whole, selections, title = self._showing()
         if self is not whole and whole.doubt not in title:
             title = f"{title}\n{whole.doubt}".strip()
@@ -64,7 +62,7 @@ class Selection(Showable):
 
     name: str
     slots: list[int]
-    object: "Object" = field(repr=False, compare=False)
+    object: Divided = field(repr=False, compare=False)
     text: str = ""  # the model's answer, if a question led here
     # A finder's scores, over the model's own points. Without them, the mask is the union of the slots.
     found: Found | None = field(default=None, repr=False, compare=False)
@@ -133,7 +131,7 @@ class Selection(Showable):
             lifted = whole.lifting.of(self.found)
         return lifted if self.territory is None else whole.lifting.within(lifted, self.territory)
 
-    def _showing(self) -> tuple["Object", Sequence["Selection"], str]:
+    def _showing(self) -> tuple[Divided, Sequence["Selection"], str]:
         outcome = "not understood" if self.meaning == "" else "not found"
         return self.object, [self], self.name if self.slots else f"{self.name}: {outcome}"
 
@@ -141,7 +139,7 @@ class Selection(Showable):
 class Selections(Showable, list[Selection]):
     """Several parts of one object, drawn and saved together."""
 
-    def __init__(self, whole: "Object", selections: Sequence[Selection], title: str = "") -> None:
+    def __init__(self, whole: Divided, selections: Sequence[Selection], title: str = "") -> None:
         super().__init__(selections)
         self.object, self.title = whole, title
 
@@ -160,7 +158,7 @@ class Selections(Showable, list[Selection]):
         results = [each.summary() for each in self]
         return {**self.object.provenance(), "results": results}
 
-    def _showing(self) -> tuple["Object", Sequence[Selection], str]:
+    def _showing(self) -> tuple[Divided, Sequence[Selection], str]:
         return self.object, self, self.title
 
 
@@ -170,7 +168,8 @@ class Answer(Showable):
     slots: list[int]  # those that the text cites, sorted
     token_ids: list[int]  # new tokens only; the last is the stop token unless a limit came first
     question: str
-    object: "Object" = field(repr=False, compare=False)
+    object: Divided = field(repr=False, compare=False)
+    _citations: Callable[[str], list[Selection]] = field(repr=False, compare=False)
 
     def __str__(self) -> str:
         return self.text
@@ -187,17 +186,7 @@ class Answer(Showable):
     def to_dict(self) -> dict[str, Any]:
         return {**self.object.provenance(), "question": self.question, "text": self.text, "slots": self.slots}
 
-    def _citations(self, text: str) -> list[Selection]:
-        runs = [
-            (found["name"], self.object.known_slots(cited_slots(found["run"])))
-            for found in CITATION.finditer(text)
-        ]
-        named = iter(
-            self.object.refined([self.object.select(slots, name) for name, slots in runs if name and slots])
-        )
-        return [next(named) if name else self.object.select(slots) for name, slots in runs if slots]
-
-    def _showing(self) -> tuple["Object", Sequence[Selection], str]:
+    def _showing(self) -> tuple[Divided, Sequence[Selection], str]:
         parts = self.parts or self._citations(self.question)
         return self.object, parts, f"{self.question}\n{self.text}"
 

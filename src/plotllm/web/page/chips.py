@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from nicegui import ui
 
-from plotllm.inference.results import CITATION
-from plotllm.model.text import cited_slots
+from plotllm.model.text import CITATION, cited_slots
 from plotllm.web import schemas
 from plotllm.web.page.stage import Light, Stage, colour
 
