@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from plotllm.geometry.cloud import Cloud
     from plotllm.geometry.partition import partition
     from plotllm.geometry.regions import Regions
+    from plotllm.inference.answer import Answer
     from plotllm.inference.chat import Chat
     from plotllm.inference.model import Model, load
     from plotllm.inference.object import Object
-    from plotllm.inference.results import Answer, Selection, Selections
+    from plotllm.inference.results import Selection, Selections
 
 # transformers imports torchao, which then warns about optional GPU kernels and its own use of torch.
 logging.getLogger("torchao").addFilter(lambda record: not record.getMessage().startswith("Failed to load"))
@@ -22,7 +23,7 @@ logging.getLogger("torch.utils._pytree").addFilter(lambda record: "Enum subclass
 
 # Imported on first use, so that `plotllm --help` and the geometry need no torch.
 _HOMES = {
-    "Answer": "inference.results",
+    "Answer": "inference.answer",
     "Chat": "inference.chat",
     "Cloud": "geometry.cloud",
     "Model": "inference.model",

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from plotllm.cli import asking, evaluation, parts, training, view
+from plotllm.cli import asking, evaluation, parts, talking, training, view
 from plotllm.errors import PlotLLMError
 
 app = typer.Typer(
@@ -17,10 +17,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    asking.ask,
+    talking.ask,
     asking.find,
-    asking.describe,
-    asking.chat,
+    talking.describe,
+    talking.chat,
     asking.regions,
     view.view,
     training.prepare,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from plotllm.engines.decoding import Decoding
-from plotllm.inference.results import Answer
+from plotllm.inference.answer import Answer
 from plotllm.inference.speakers import Reply, Turn
 
 
