@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.timing import seconds
 from plotllm.devices import pick_device
-from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints.locating import Source
 from plotllm.model.checkpoints.weights import read_weights
 from plotllm.model.quantized import MODES, kinds_for, matrix_of, quantizable
 

@@ -11,7 +11,7 @@ from files.made import QUADRANTS, png, square_obj, write
 from miniature import blob
 
 from plotllm.atomic import locked
-from plotllm.model.checkpoints.source import BUNDLED, Source
+from plotllm.model.checkpoints.locating import BUNDLED, Source
 
 needs_unix = pytest.mark.skipif(sys.platform != "linux", reason="needs links and /dev/full")
 

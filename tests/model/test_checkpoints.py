@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 import plotllm
 from plotllm import PlotLLMError
 from plotllm.model.assembly import PointBlock
-from plotllm.model.checkpoints.export import export_network
+from plotllm.model.checkpoints.released_layout import export_network
 from plotllm.model.config import ModelConfig
 
 

@@ -13,7 +13,7 @@ import pytest
 COMMIT = "a" * 40
 SCRIPT = """import sys
 from plotllm import PlotLLMError
-from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints.locating import Source
 for name in sys.argv[1:]:
     try: print(sorted(file.name for file in Source.find(name).weights_folder().iterdir()))
     except PlotLLMError as error: print(error)"""

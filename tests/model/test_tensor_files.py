@@ -16,7 +16,7 @@ from safetensors.torch import save_file
 import plotllm
 from plotllm import PlotLLMError, progress
 from plotllm.model.checkpoints.encoders import load_featuriser
-from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints.locating import Source
 from plotllm.model.checkpoints.tensor_files import open_tensor_file
 
 

@@ -11,7 +11,7 @@ from small_data import read
 import plotllm
 from plotllm.data.features import open_features
 from plotllm.model.checkpoints.encoders import load_featuriser, load_segmenter
-from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints.locating import Source
 from plotllm.training.run import train
 
 

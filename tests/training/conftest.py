@@ -4,7 +4,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from plotllm.data.questions.build import build_questions
 from plotllm.data.questions.sources import open_labelled
 from plotllm.model.checkpoints.encoders import load_featuriser
-from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints.locating import Source
 from plotllm.ranks import Ranks
 
 

@@ -103,7 +103,7 @@ def _answered(file: Path, job: Job, answer: Callable[["Object"], "Showable"]) ->
 
 def _columns(file: Path, job: Job) -> str | None:
     """Choosing columns changes the answers of text clouds only, so the others are kept."""
-    return job.columns if READERS.get(file.suffix.lower()) in ("text", "archive") else None
+    return job.columns if READERS.get(file.suffix.lower()) in ("text_clouds", "archive") else None
 
 
 def _is_current(row: Row, file: Path, job: Job) -> bool:

@@ -104,7 +104,7 @@ def export(
 ) -> None:
     """Write a model in the layout that the authors' code loads."""
     import plotllm
-    from plotllm.model.checkpoints.export import export_network
+    from plotllm.model.checkpoints.released_layout import export_network
 
     export_network(plotllm.load(model, "cpu", dtype, group_patches=group_patches).network, out)
     print(out)
@@ -114,7 +114,7 @@ def _featuriser(
     model: str | None, device: str | None, k: int | None, partition: str | None
 ) -> tuple["Featuriser", "Ranks"]:
     from plotllm.model.checkpoints.encoders import load_featuriser
-    from plotllm.model.checkpoints.source import Source
+    from plotllm.model.checkpoints.locating import Source
     from plotllm.progress import note
     from plotllm.ranks import Ranks
 

@@ -13,8 +13,8 @@ from plotllm.engines.pytorch import TorchEngine
 from plotllm.errors import ModelError, PlotLLMError, SettingError
 from plotllm.extras import require
 from plotllm.model.checkpoints.loading import Checkpoint
+from plotllm.model.checkpoints.locating import Source
 from plotllm.model.checkpoints.memory import CPU, is_large, other_bytes, weight_bytes
-from plotllm.model.checkpoints.source import Source
 from plotllm.model.network import Network
 from plotllm.model.quantized import MODES, kinds_for
 from plotllm.progress import note

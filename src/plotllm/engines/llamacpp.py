@@ -18,7 +18,7 @@ from plotllm.engines.decoding import BATCH_ANSWERS
 from plotllm.engines.engine import Engine, Reader, branches_of
 from plotllm.engines.llamacpp_bindings import Context, Weights, runs_on
 from plotllm.errors import ModelError, OutputError, SettingError
-from plotllm.model.checkpoints.kept import kept_path, note_not_kept, replacing
+from plotllm.model.checkpoints.converted import kept_path, note_not_kept, replacing
 from plotllm.model.checkpoints.loading import Checkpoint
 from plotllm.model.checkpoints.memory import CPU, is_large
 from plotllm.model.encoding import Encoding

@@ -14,7 +14,7 @@ from plotllm.evaluation.report.page import write_report
 from plotllm.evaluation.run import Options, evaluate
 from plotllm.inference.model import load
 from plotllm.model.checkpoints.encoders import load_featuriser, save_encoder
-from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints.locating import Source
 from plotllm.ranks import Ranks
 from plotllm.training.run import train
 

@@ -26,7 +26,7 @@ _SUFFIXES = {
     "e57": ".e57",
     "pcd": ".pcd",
     "arrays": ".npy .npz",
-    "text": ".xyz .pts .xyzn .xyzrgb .csv .tsv .txt .asc",
+    "text_clouds": ".xyz .pts .xyzn .xyzrgb .csv .tsv .txt .asc",
     "urdf": ".urdf",
     "mjcf": ".mjcf .xml",
     "archive": ".zae .zip",
@@ -34,7 +34,7 @@ _SUFFIXES = {
 READERS = {suffix: reader for reader, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 # A folder's text files are more often licences and notes, so these open only when named.
 SUFFIXES = tuple(sorted(READERS.keys() - {".txt", ".asc"}))
-HEAD_BYTES = 2**16
+_HEAD_BYTES = 2**16
 
 _SIGNATURES = {
     ".glb": rb"glTF",
@@ -64,9 +64,46 @@ _OTHER_SIGNATURES = {
     "a 7z archive; unpack it first": rb"7z\xbc\xaf",
     "compressed with gzip; unpack it first": rb"\x1f\x8b\x08",
 }
+_CONVERSIONS = {
+    "convert it to GLB, for example with Blender": ".blend .3ds .max .skp .abc .c4d .ma .mb .x3d .wrl .lwo",
+    "convert it to STEP, STL or GLB, for example with FreeCAD": ".iges .igs .sldprt .ifc .3dm .dxf .dwg",
+    "convert it to E57, PLY or LAS, for example with CloudCompare": ".ptx .rcp",
+    "convert it to PLY or SPZ, for example with SuperSplat": ".ksplat .sog",
+    "expand it to URDF with xacro": ".xacro",
+    "unpack it first": ".gz .tgz .tar .7z .rar",
+}
 
 
-def suffix_by_content(path: Path, head: bytes) -> str | None:
+def true_suffix(path: Path) -> str:
+    """Return the file's own suffix, unless its content is plainly that of another format."""
+    own = path.suffix.lower()
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    start = head[:1024].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not start and len(head) <= 1024:
+        raise ShapeError("is empty")
+    if start.startswith(b"version https://git-lfs"):
+        raise ShapeError("is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
+    if start.startswith(b"<") and (b"<!doctype html" in start or b"<html" in start):
+        raise ShapeError("is an HTML page, not a 3D file; download it again from its raw link")
+
+    advice = next((advice for advice, suffixes in _CONVERSIONS.items() if own in suffixes.split()), None)
+    seen = _suffix_by_content(path, head)
+    if seen == ".zip" and own in (".usdz", ".3mf", ".npz"):
+        return own
+    if seen == ".obj" and READERS.get(own) == "text_clouds":  # too weak a sign: "v" may be a point's label
+        return seen if b"\nf " in head or b"\nvn " in head else own
+    if seen and not advice:
+        return own if READERS.get(own) == READERS[seen] and own != ".usd" else seen
+    if own not in READERS:
+        kind = f"{own[1:].upper()} files are" if own else "files without a suffix are"
+        raise ShapeError(f"{kind} not supported; {advice or 'convert it to one of ' + ' '.join(SUFFIXES)}")
+    if own not in (".spz", ".splat") and (what := _other_content(head)):
+        raise ShapeError(f"is not {own[1:].upper()} data but {what}")
+    return own
+
+
+def _suffix_by_content(path: Path, head: bytes) -> str | None:
     """Return the suffix that a file which starts with `head` should have, where that shows."""
     if head.startswith(b"PK\x03\x04"):
         return _zip_suffix(path)
@@ -78,7 +115,7 @@ def suffix_by_content(path: Path, head: bytes) -> str | None:
     return next((suffix for suffix, start in _SIGNATURES.items() if re.match(start, text, re.DOTALL)), None)
 
 
-def other_content(head: bytes) -> str | None:
+def _other_content(head: bytes) -> str | None:
     """Say what a file is, if it is of a well-known kind that is no 3D format of ours."""
     return next((what for what, start in _OTHER_SIGNATURES.items() if re.match(start, head)), None)
 
@@ -104,12 +141,12 @@ def is_shape_file(path: Path) -> bool:
     if suffix == ".xml" and path.is_file():
         try:
             with path.open("rb") as file:
-                head = file.read(HEAD_BYTES)
+                head = file.read(_HEAD_BYTES)
         except OSError:
             return True  # so that it is reported
         # An MJCF file without bodies holds settings for others to include.
-        has_bodies = b"<worldbody" in head or b"<include" in head or len(head) == HEAD_BYTES
-        seen = suffix_by_content(path, head)
+        has_bodies = b"<worldbody" in head or b"<include" in head or len(head) == _HEAD_BYTES
+        seen = _suffix_by_content(path, head)
         return seen == ".urdf" or (seen == ".mjcf" and has_bodies)
     if suffix == ".zip" and path.is_file() and (names := _members(path)) is not None:
         return any(PurePosixPath(name).suffix.lower() in SUFFIXES for name in names)
@@ -118,7 +155,7 @@ def is_shape_file(path: Path) -> bool:
 
 def is_model(path: Path) -> bool:
     """Tell a 3D file from the tables and archives that may be mere extras beside one."""
-    return is_shape_file(path) and _reader(path) not in ("arrays", "text", "archive")
+    return is_shape_file(path) and _reader(path) not in ("arrays", "text_clouds", "archive")
 
 
 def preference(path: Path | str) -> int:

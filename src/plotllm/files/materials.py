@@ -16,8 +16,7 @@ from plotllm.errors import PlotLLMError, ShapeError
 from plotllm.extras import require
 from plotllm.files.colour import to_bytes, to_linear
 from plotllm.files.isolation import isolated
-from plotllm.files.limits import MAX_TEXTURE_PIXELS
-from plotllm.files.source import IMAGES, Source, legible
+from plotllm.files.source import IMAGES, MAX_TEXTURE_PIXELS, Source, legible
 
 # Raster formats only: Pillow would hand PostScript to an interpreter.
 _IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "DDS", "PPM", "PSD", "TGA")

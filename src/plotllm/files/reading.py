@@ -5,17 +5,20 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from plotllm.errors import ShapeError
+from plotllm.errors import PlotLLMError, ShapeError
 from plotllm.files.formats.arrays import array_piece
 from plotllm.files.formats.columns import chosen_columns
-from plotllm.files.formats.dispatch import explained, read_pieces
+from plotllm.files.isolation import isolated
+from plotllm.files.kinds import READERS, true_suffix
+from plotllm.files.pieces import Piece
 from plotllm.files.shape import Shape, assemble, point_piece
-from plotllm.files.source import Source, file_stamp, legible
+from plotllm.files.source import Source, check_limits, file_stamp, legible
 from plotllm.geometry.cloud import Cloud
 
 # Where a file does not state its up axis, these are mostly +Y and the others mostly +Z.
@@ -24,6 +27,7 @@ _Y_UP = (".glb", ".gltf", ".obj", ".dae", ".fbx", ".drc", ".spz", ".usd", ".usda
 # A logger without a handler prints its warnings.
 for _library in ("trimesh", "laspy"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
+_NATIVE = ("draco", "e57", "mjcf", "splats", "step", "usd")  # these run whole in a process of their own
 
 
 def read_cloud(source: Any, *, columns: str | Sequence[str | int] | None = None) -> Cloud:
@@ -76,7 +80,7 @@ def _read_file(path: Path, columns: tuple[str, ...] | None, root: Path | None) -
 
 
 def _read_trimesh(geometry: Any) -> Shape:
-    from plotllm.files.formats.objects import files_of, pieces_of, suffix_of
+    from plotllm.files.formats.trimesh_objects import files_of, pieces_of, suffix_of
 
     with _reporting("mesh", "cannot be read") as notices:
         pieces, suffix = pieces_of(geometry), suffix_of(geometry)
@@ -106,3 +110,38 @@ def _reporting(name: str, failure: str) -> Iterator[list[str]]:
         raise ShapeError(f"{name}: {legible(error)}") from error.__cause__
     for notice in dict.fromkeys(notices):
         warnings.warn(f"{name}: {legible(notice)}", stacklevel=5)
+
+
+def read_pieces(source: Source) -> list[Piece]:
+    """Read a file. Each module has `read(source)`, and is imported on first use with its libraries."""
+    check_limits(bytes=source.path.stat().st_size)
+    source.suffix = true_suffix(source.path)
+    reader = READERS[source.suffix]
+    with explained(f"is truncated, damaged or not {source.suffix[1:].upper()} data"):
+        if reader not in _NATIVE:
+            return _read(reader, source)[0]
+        pieces, changed = isolated(_read, reader, source)
+    source.take_findings(changed)
+    return pieces
+
+
+def _read(reader: str, source: Source) -> tuple[list[Piece], Source]:
+    return import_module(f"plotllm.files.formats.{reader}").read(source), source
+
+
+@contextmanager
+def explained(failure: str) -> Iterator[None]:
+    """Turn whatever goes wrong into a `ShapeError`."""
+    try:
+        yield
+    except PlotLLMError as error:  # a missing extra too, so that a batch goes on to its other files
+        raise ShapeError(str(error)) from error.__cause__
+    except PermissionError as error:
+        raise ShapeError(f"permission to read {error.filename} was denied") from error
+    except MemoryError as error:
+        raise ShapeError("does not fit in memory; simplify or split it") from error
+    except ImportError:
+        raise
+    except Exception as error:  # parsers report bad bytes with every kind of exception
+        detail = " ".join(str(error).split())[:160] or type(error).__name__
+        raise ShapeError(f"{failure} ({detail})") from error

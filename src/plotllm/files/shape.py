@@ -10,10 +10,9 @@ from numpy.typing import ArrayLike
 
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
-from plotllm.files.limits import MIN_POINTS, check_limits
 from plotllm.files.pieces import Node, Piece, check_corners, concatenate, finite_rows
 from plotllm.files.sampling import sample_surface
-from plotllm.files.source import legible
+from plotllm.files.source import MIN_POINTS, check_limits, legible
 from plotllm.geometry.cloud import Cloud
 
 Key = TypeVar("Key", bound=Hashable)

@@ -1,4 +1,4 @@
-"""A file being read, the only way from it to other files, and the stamp that tells when any has changed."""
+"""A file being read: its limits, the only way from it to other files, and the stamp of them all."""
 
 import json
 import os
@@ -11,9 +11,18 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from plotllm.errors import ShapeError
-from plotllm.files.limits import check_limits
 from plotllm.records import digest
 
+MIN_POINTS = 64
+MAX_TEXTURE_PIXELS = 16384**2
+
+_LIMITS = {
+    "bytes": 4 * 2**30,
+    "points": 100_000_000,
+    "faces": 20_000_000,
+    "instances": 200_000,
+    "files": 100_000,
+}
 IMAGES, MATERIALS, BUFFERS, MESHES = "image", "material", "buffer", "mesh"
 
 # What may be opened outside the model's own folder.
@@ -24,6 +33,15 @@ _REACHABLE = {
     BUFFERS: ".bin .glbin .glbuf",
 }
 _MAX_DEPTH = 4
+
+
+def check_limits(**counts: int) -> None:
+    """Refuse a count of bytes, points, faces, instances or files beyond its limit, before allocating."""
+    for unit, count in counts.items():
+        if count > _LIMITS[unit]:
+            raise ShapeError(
+                f"has {count:,} {unit}, over the limit of {_LIMITS[unit]:,}; simplify or split it"
+            )
 
 
 @dataclass

@@ -28,7 +28,7 @@ from plotllm.inference.describer import Describer
 from plotllm.inference.object import Object
 from plotllm.inference.placement import Placement
 from plotllm.inference.speakers import LanguageModel
-from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints.locating import Source
 from plotllm.model.config import ModelConfig
 from plotllm.model.encoding import patches_for
 from plotllm.parts.clutter import Clutter, find_clutter

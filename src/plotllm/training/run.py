@@ -16,12 +16,11 @@ from plotllm.data.meshes import has_shards, label_files, read_named_meshes
 from plotllm.errors import SettingError, TrainingError
 from plotllm.extras import require
 from plotllm.model.backbone import recompute_activations
-from plotllm.model.checkpoints.compact import compacted
 from plotllm.model.checkpoints.encoders import is_whole_model, save_encoder
 from plotllm.model.checkpoints.loading import describe
+from plotllm.model.checkpoints.locating import Source
 from plotllm.model.checkpoints.native import save_network
-from plotllm.model.checkpoints.source import Source
-from plotllm.model.checkpoints.weights import distinct_state
+from plotllm.model.checkpoints.weights import compacted, distinct_state
 from plotllm.model.network import Network
 from plotllm.progress import note
 from plotllm.ranks import Ranks

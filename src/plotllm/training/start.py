@@ -11,10 +11,10 @@ from plotllm.data.generated.tokenizer import learn_vocabulary, open_texts
 from plotllm.data.labelled import LabelledShape, vocabulary_of
 from plotllm.errors import ModelError, SettingError
 from plotllm.model.backbone import language_config, new_language_model
-from plotllm.model.checkpoints import released
+from plotllm.model.checkpoints import released_layout
 from plotllm.model.checkpoints.encoders import is_whole_model, load_featuriser, load_segmenter
 from plotllm.model.checkpoints.loading import Checkpoint, describe
-from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints.locating import Source
 from plotllm.model.checkpoints.weights import fill, read_weights
 from plotllm.model.config import MaskConfig, ModelConfig, Prompts
 from plotllm.model.masks import MaskHead
@@ -152,7 +152,7 @@ def _init_config(start: Source | None) -> PretrainedConfig:
     if start is None or not (start.folder / "config.json").exists():
         name = start.name if start else "the start"
         raise SettingError(f"{name} is only an encoder, so the recipe needs a language_model")
-    return released.read_llama_config(read_json(start.folder / "config.json"))
+    return released_layout.read_llama_config(read_json(start.folder / "config.json"))
 
 
 def _pretrained(source: Source, dtype: torch.dtype) -> tuple[PreTrainedModel, Vocabulary]:

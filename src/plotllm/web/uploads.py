@@ -13,8 +13,8 @@ from typing import BinaryIO
 
 from plotllm.errors import OutputError, ShapeError
 from plotllm.files.formats.archive import unpacked_bytes
-from plotllm.files.formats.dispatch import explained
 from plotllm.files.kinds import main_file
+from plotllm.files.reading import explained
 from plotllm.web.limits import MB, TooLargeError
 
 MAX_NAME_BYTES = 200

@@ -11,11 +11,10 @@ from typing import IO
 from xml.etree import ElementTree
 
 from plotllm.errors import ShapeError
-from plotllm.files.formats.dispatch import read_pieces
 from plotllm.files.kinds import is_model, main_file
-from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
-from plotllm.files.source import MESHES, Source, portable
+from plotllm.files.reading import read_pieces
+from plotllm.files.source import MESHES, Source, check_limits, portable
 
 _NESTING = 2  # Sketchfab wraps the artist's own zip in another
 _NESTED = (".zip", ".zae")

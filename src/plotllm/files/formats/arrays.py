@@ -6,10 +6,9 @@ import numpy as np
 
 from plotllm.errors import ShapeError
 from plotllm.files.formats.columns import fields, named_points, position_names, unnamed_points
-from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
 from plotllm.files.shape import point_piece
-from plotllm.files.source import Source
+from plotllm.files.source import Source, check_limits
 
 _POINT_KEYS = ("xyz", "points", "coords", "coord", "pos", "positions", "vertices", "pointcloud", "pc")
 _COLOUR_KEYS = ("rgb", "colors", "colours", "color", "colour", "rgba", "vertex_colors")

@@ -13,13 +13,12 @@ import numpy as np
 
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
-from plotllm.files.formats.encoding import numbers, xml_tree
+from plotllm.files.formats.plain_text import numbers, xml_tree
 from plotllm.files.formats.polygons import by_corner, clip_ears, triangulate
 from plotllm.files.formats.posing import quaternion_rotation, skinned, transform
-from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, Texture, texture_file, texture_from
 from plotllm.files.pieces import Node, Piece, check_corners
-from plotllm.files.source import Source
+from plotllm.files.source import Source, check_limits
 
 _SURFACES = ("triangles", "polylist", "polygons", "tristrips", "trifans")
 _INSTANCES = ("instance_geometry", "instance_controller")

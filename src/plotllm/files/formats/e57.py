@@ -8,9 +8,8 @@ from plotllm.errors import ShapeError
 from plotllm.extras import require
 from plotllm.files.colour import unit_colour
 from plotllm.files.formats.posing import quaternion_rotation, transform
-from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Node, Piece
-from plotllm.files.source import Source
+from plotllm.files.source import Source, check_limits
 
 pye57 = require("pye57", "formats")
 

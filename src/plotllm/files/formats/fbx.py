@@ -18,10 +18,9 @@ from plotllm.files.colour import unit_colour
 from plotllm.files.formats.fbx_records import Record, read_records
 from plotllm.files.formats.polygons import by_corner, triangulate
 from plotllm.files.formats.posing import euler_rotation, skinned, transform
-from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, Texture, texture_file, texture_from
 from plotllm.files.pieces import Node, Piece, check_corners
-from plotllm.files.source import IMAGES, Source
+from plotllm.files.source import IMAGES, Source, check_limits
 
 Properties = dict[str, list[Any]]
 

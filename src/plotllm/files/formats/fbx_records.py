@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from plotllm.errors import ShapeError
-from plotllm.files.formats.encoding import open_text
-from plotllm.files.limits import check_limits
+from plotllm.files.formats.plain_text import open_text
+from plotllm.files.source import check_limits
 
 _MAGIC = b"Kaydara FBX Binary"
 _SCALARS = {kind: struct.Struct(f"<{code}") for kind, code in zip(b"YCBZIFDL", "hbbbifdq", strict=True)}

@@ -11,10 +11,9 @@ from plotllm.errors import ShapeError
 from plotllm.files.colour import splat_colour, to_linear, to_srgb
 from plotllm.files.formats.gltf_data import Document, Json, embedded
 from plotllm.files.formats.posing import influence_list, quaternion_rotation, skinned, transform
-from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, Texture, texture_file, texture_from
 from plotllm.files.pieces import Node, Piece, check_corners
-from plotllm.files.source import Source
+from plotllm.files.source import Source, check_limits
 
 _POINTS, _TRIANGLES, _STRIP, _FAN = 0, 4, 5, 6
 _SPLAT = "KHR_gaussian_splatting"

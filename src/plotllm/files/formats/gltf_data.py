@@ -14,8 +14,7 @@ import numpy as np
 from plotllm.errors import ShapeError
 from plotllm.extras import require
 from plotllm.files.isolation import isolated
-from plotllm.files.limits import check_limits
-from plotllm.files.source import BUFFERS, Source
+from plotllm.files.source import BUFFERS, Source, check_limits
 
 Json = dict[str, Any]
 

@@ -9,11 +9,10 @@ import numpy as np
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
 from plotllm.files.formats.columns import CACHED_ROWS
-from plotllm.files.formats.counts import understated
+from plotllm.files.formats.plain_text import understated
 from plotllm.files.isolation import isolated
-from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
-from plotllm.files.source import Source
+from plotllm.files.source import Source, check_limits
 
 _COMPRESSED_ROWS = 1_000_000  # enough for every core to unpack some
 _RECORD_HEADER_BYTES = 54

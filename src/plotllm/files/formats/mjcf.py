@@ -15,14 +15,13 @@ from PIL import Image
 
 from plotllm.errors import ShapeError
 from plotllm.extras import require
-from plotllm.files.formats import solids
-from plotllm.files.formats.encoding import xml_tree
+from plotllm.files.formats import primitives
+from plotllm.files.formats.plain_text import xml_tree
 from plotllm.files.formats.polygons import by_corner
 from plotllm.files.formats.posing import transform
-from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, Texture, texture_file
 from plotllm.files.pieces import Node, Piece
-from plotllm.files.source import IMAGES, MESHES, Source
+from plotllm.files.source import IMAGES, MESHES, Source, check_limits
 
 mujoco = require("mujoco", "formats")
 
@@ -145,15 +144,15 @@ class _Model:
         radius, half, _ = geom.size
         match int(geom.type[0]):
             case kinds.mjGEOM_BOX:
-                piece = solids.box(2 * geom.size)
+                piece = primitives.box(2 * geom.size)
             case kinds.mjGEOM_SPHERE:
-                piece = solids.ellipsoid(radius)
+                piece = primitives.ellipsoid(radius)
             case kinds.mjGEOM_ELLIPSOID:
-                piece = solids.ellipsoid(geom.size)
+                piece = primitives.ellipsoid(geom.size)
             case kinds.mjGEOM_CYLINDER:
-                piece = solids.cylinder(radius, 2 * half)
+                piece = primitives.cylinder(radius, 2 * half)
             case kinds.mjGEOM_CAPSULE:
-                piece = solids.capsule(radius, 2 * half)
+                piece = primitives.capsule(radius, 2 * half)
             case kinds.mjGEOM_HFIELD:  # terrain, like the floor
                 piece = Piece(np.zeros((0, 3)))
             case _:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from plotllm.files.formats.encoding import statements
+from plotllm.files.formats.plain_text import statements
 from plotllm.files.materials import Material, texture_file
 from plotllm.files.source import MATERIALS, Source
 

@@ -9,13 +9,12 @@ import numpy as np
 
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
-from plotllm.files.formats.encoding import statements
 from plotllm.files.formats.mtl import read_materials
+from plotllm.files.formats.plain_text import statements
 from plotllm.files.formats.polygons import triangulate
-from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, uv_from_bottom
 from plotllm.files.pieces import Node, Piece, check_corners
-from plotllm.files.source import Source, legible
+from plotllm.files.source import Source, check_limits, legible
 
 _BLOCK = 2**14
 _TABLES = ("v", "vt", "vn")  # what the three numbers of a corner refer to

@@ -7,12 +7,10 @@ import numpy as np
 
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
-from plotllm.files.formats.counts import check_last_face, check_last_number, understated
-from plotllm.files.formats.encoding import open_text
+from plotllm.files.formats.plain_text import check_last_face, check_last_number, open_text, understated
 from plotllm.files.formats.polygons import triangulate
-from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
-from plotllm.files.source import Source
+from plotllm.files.source import Source, check_limits
 
 
 def read(source: Source) -> list[Piece]:

@@ -9,11 +9,10 @@ from pypcd4 import Encoding, MetaData, PointCloud
 
 from plotllm.errors import ShapeError
 from plotllm.files.formats.columns import fields, named_points
-from plotllm.files.formats.counts import check_last_number, understated
+from plotllm.files.formats.plain_text import check_last_number, understated
 from plotllm.files.isolation import isolated
-from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
-from plotllm.files.source import Source
+from plotllm.files.source import Source, check_limits
 
 _MAX_HEADER_LINES = 100
 

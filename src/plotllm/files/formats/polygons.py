@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from plotllm.files.limits import check_limits
 from plotllm.files.materials import uv_from_bottom
 from plotllm.files.pieces import Piece, check_corners
+from plotllm.files.source import check_limits
 
 _BLOCK = 2**15  # triangles looked at together, so that the work stays in cache
 _ROUNDING = 1e-5  # the share of a polygon's area by which corners on one line may seem to fold back

@@ -9,9 +9,8 @@ import numpy as np
 from plotllm.errors import ShapeError
 from plotllm.extras import require
 from plotllm.files.colour import splat_colour
-from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Piece
-from plotllm.files.source import Source
+from plotllm.files.source import Source, check_limits
 
 _CHUNK = 256  # the splats that share a range in a compressed PLY
 _SPLAT = np.dtype([("xyz", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("rotation", "u1", 4)])

@@ -3,11 +3,9 @@
 import numpy as np
 
 from plotllm.errors import ShapeError
-from plotllm.files.formats.counts import understated
-from plotllm.files.formats.encoding import open_text
-from plotllm.files.limits import check_limits
+from plotllm.files.formats.plain_text import open_text, understated
 from plotllm.files.pieces import Piece
-from plotllm.files.source import Source
+from plotllm.files.source import Source, check_limits
 
 _HEADER_BYTES = 84
 _RECORD = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])

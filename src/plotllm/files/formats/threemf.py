@@ -14,10 +14,9 @@ from xml.parsers import expat
 import numpy as np
 
 from plotllm.files.colour import unit_colour
-from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, texture_from, uv_from_bottom
 from plotllm.files.pieces import Node, Piece
-from plotllm.files.source import Source
+from plotllm.files.source import Source, check_limits
 
 Key = tuple[str, int]  # a model file in the archive, and a resource in it
 Attributes = dict[str, str]

@@ -9,14 +9,13 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from plotllm.errors import ShapeError
-from plotllm.files.formats import solids
-from plotllm.files.formats.dispatch import read_pieces
-from plotllm.files.formats.encoding import numbers, xml_tree
+from plotllm.files.formats import primitives
+from plotllm.files.formats.plain_text import numbers, xml_tree
 from plotllm.files.formats.posing import euler_rotation, transform
-from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, texture_file
 from plotllm.files.pieces import Node, Piece
-from plotllm.files.source import MESHES, Source
+from plotllm.files.reading import read_pieces
+from plotllm.files.source import MESHES, Source, check_limits
 
 
 def read(source: Source) -> list[Piece]:
@@ -89,13 +88,13 @@ class _Robot:
         radius, length = (_values(shape, ".", key, "0")[0] for key in ("radius", "length"))
         match shape.tag:
             case "box":
-                return [solids.box(_values(shape, ".", "size", "0"))]
+                return [primitives.box(_values(shape, ".", "size", "0"))]
             case "sphere":
-                return [solids.ellipsoid(radius)]
+                return [primitives.ellipsoid(radius)]
             case "cylinder":
-                return [solids.cylinder(radius, length)]
+                return [primitives.cylinder(radius, length)]
             case "capsule" | "drake:capsule":
-                return [solids.capsule(radius, length)]
+                return [primitives.capsule(radius, length)]
             case "mesh":
                 pieces, metres = self.mesh(shape.get("filename", ""))
                 scale = transform(scale=metres * _values(shape, ".", "scale", "1"))

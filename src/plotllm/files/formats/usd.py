@@ -18,15 +18,14 @@ import numpy as np
 from plotllm.errors import ShapeError
 from plotllm.extras import require
 from plotllm.files.colour import to_srgb
-from plotllm.files.formats import solids
+from plotllm.files.formats import primitives
 from plotllm.files.formats.archive import unpacked
 from plotllm.files.formats.polygons import by_corner, triangulate
 from plotllm.files.formats.posing import influence_list, skinned
 from plotllm.files.formats.usd_materials import Look, Looks
 from plotllm.files.kinds import READERS
-from plotllm.files.limits import check_limits
 from plotllm.files.pieces import Node, Piece, check_corners
-from plotllm.files.source import MESHES, Source
+from plotllm.files.source import MESHES, Source, check_limits
 
 Sdf, Usd, UsdGeom, UsdShade, UsdSkel, UsdUtils = (
     require(f"pxr.{name}", "formats") for name in ("Sdf", "Usd", "UsdGeom", "UsdShade", "UsdSkel", "UsdUtils")
@@ -186,17 +185,17 @@ class _Scene:
         height = self._value(prim, "height", 0)
         match prim.GetTypeName().removesuffix("_1"):
             case "Cube":
-                return solids.box(self._value(prim, "size"))
+                return primitives.box(self._value(prim, "size"))
             case "Plane":
-                return solids.box([self._value(prim, "width"), self._value(prim, "length"), 0])
+                return primitives.box([self._value(prim, "width"), self._value(prim, "length"), 0])
             case "Sphere":
-                return solids.ellipsoid(radius)
+                return primitives.ellipsoid(radius)
             case "Cylinder":
-                return solids.cylinder(radius, height)
+                return primitives.cylinder(radius, height)
             case "Cone":
-                return solids.cone(radius, height)
+                return primitives.cone(radius, height)
             case "Capsule":
-                return solids.capsule(radius, height)
+                return primitives.capsule(radius, height)
         return None
 
     def _mesh(self, prim: Any) -> tuple[Piece, np.ndarray] | None:

@@ -10,7 +10,7 @@ from plotllm.atomic import atomic_path
 from plotllm.errors import ModelError
 from plotllm.model.checkpoints import native
 from plotllm.model.checkpoints.loading import describe
-from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints.locating import Source
 from plotllm.model.checkpoints.tensor_files import open_tensor_file
 from plotllm.model.checkpoints.weights import fill, read_weights, write_weights
 from plotllm.model.config import EncoderConfig, MaskConfig, ModelConfig

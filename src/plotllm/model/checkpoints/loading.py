@@ -12,9 +12,9 @@ from transformers import PretrainedConfig
 
 from plotllm.errors import ModelError
 from plotllm.model.backbone import language_config, new_language_model
-from plotllm.model.checkpoints import native, released
-from plotllm.model.checkpoints.quantizing import quantize_layers, quantized_layers
-from plotllm.model.checkpoints.source import Source
+from plotllm.model.checkpoints import native, released_layout
+from plotllm.model.checkpoints.converted import quantize_layers, quantized_layers
+from plotllm.model.checkpoints.locating import Source
 from plotllm.model.checkpoints.tensor_files import Stored
 from plotllm.model.checkpoints.weights import fill, matched, read_weights
 from plotllm.model.config import ModelConfig
@@ -88,9 +88,9 @@ def describe(
             f"{source.name} has no added_tokens.json. If it is PointLLM's `init` checkpoint, it has no "
             "projector either and cannot answer: it is a starting point for `plotllm train`"
         )
-    config = released.read_config(values, source.name, group_patches)
-    names = partial(released.stored_name, config=config)
-    return config, released.read_llama_config(values), released.read_tokenizer(folder), names
+    config = released_layout.read_config(values, source.name, group_patches)
+    names = partial(released_layout.stored_name, config=config)
+    return config, released_layout.read_llama_config(values), released_layout.read_tokenizer(folder), names
 
 
 def _cut_spare_markers(stored: dict[str, Stored], k: int) -> None:

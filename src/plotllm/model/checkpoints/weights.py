@@ -1,7 +1,8 @@
-"""Reading tensors into a module. Nothing is ever left at a random value, and no code is run."""
+"""Reading tensors into a module, and writing them. Nothing is left at a random value, and no code is run."""
 
 import shutil
 from collections.abc import Callable, Container, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,13 +10,14 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from plotllm.errors import ModelError
-from plotllm.model.checkpoints.compact import expanded
 from plotllm.model.checkpoints.tensor_files import Stored, open_tensor_file
 from plotllm.progress import bytes_progress
 from plotllm.records import read_json
 
 # BatchNorm counts its batches for a kind of average that is not used here. Tools drop it, or make it float.
 UNUSED = "num_batches_tracked"
+SCALE = ":scale"
+SMALLEST_COMPACTED = 16384  # elements; smaller tensors save little and tend to matter more
 
 
 def write_weights(state: Mapping[str, Tensor], manifest: Path) -> None:
@@ -29,14 +31,14 @@ def read_weights(folder: Path) -> dict[str, Stored]:
     """List a folder's safetensors or pickled weights, in one file or in shards."""
     for name in ("model.safetensors", "pytorch_model.bin"):
         if (folder / name).exists():
-            return expanded(open_tensor_file(folder / name))
+            return _expanded(open_tensor_file(folder / name))
         if (index := folder / f"{name}.index.json").exists():
             try:
                 shards = sorted({Path(shard).name for shard in read_json(index)["weight_map"].values()})
             except (KeyError, TypeError, AttributeError) as error:
                 raise ModelError(f"{index} has no usable weight_map") from error
             files = (open_tensor_file(folder / shard) for shard in shards)
-            return expanded({key: each for file in files for key, each in file.items()})
+            return _expanded({key: each for file in files for key, each in file.items()})
     raise ModelError(
         f"{folder} has no weights: expected model.safetensors or pytorch_model.bin, or their shards"
     )
@@ -106,3 +108,24 @@ def fill(
     everywhere = module.state_dict(keep_vars=True)
     state = {name: values.get(id(empty), empty) for name, empty in everywhere.items()}
     module.load_state_dict(state, assign=True)
+
+
+def compacted(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Keep a model file small: replace each large matrix by int8 values and a float32 scale for each row."""
+    stored = dict(state)
+    for name, value in state.items():
+        if value.ndim == 2 and value.is_floating_point() and value.numel() >= SMALLEST_COMPACTED:
+            scale = value.float().abs().amax(dim=1, keepdim=True).clamp(min=1e-12) / 127
+            stored[name], stored[name + SCALE] = (value / scale).round().to(torch.int8), scale
+    return stored
+
+
+def _expanded(stored: Mapping[str, Stored]) -> dict[str, Stored]:
+    def product(values: Stored, scale: Stored) -> Stored:
+        return replace(values, dtype=scale.dtype, fetch=lambda: values.fetch() * scale.fetch())
+
+    return {
+        name: product(each, stored[name + SCALE]) if name + SCALE in stored else each
+        for name, each in stored.items()
+        if not name.endswith(SCALE)
+    }

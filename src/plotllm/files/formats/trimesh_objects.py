@@ -11,10 +11,9 @@ from trimesh.visual.material import MultiMaterial, PBRMaterial, color_image
 
 from plotllm.errors import ShapeError
 from plotllm.files.colour import full_scale, to_linear, to_srgb, unit_colour
-from plotllm.files.limits import check_limits
 from plotllm.files.materials import Material, Texture, uv_from_bottom
 from plotllm.files.pieces import Node, Piece
-from plotllm.files.source import IMAGES, Source
+from plotllm.files.source import IMAGES, Source, check_limits
 
 _SURFACE_KEYS = ("baseColorTexture", "metallicRoughnessTexture", "metallicFactor", "roughnessFactor")
 _MATERIAL_KEYS = ("name", "normalTexture", "occlusionTexture", "emissiveTexture", "emissiveFactor")

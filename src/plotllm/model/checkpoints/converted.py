@@ -1,6 +1,9 @@
-"""Quantising a language model for torch's kernels, and keeping the result for the next time."""
+"""Quantising a language model for torch's kernels, and keeping converted weights for the next load."""
 
-from collections.abc import Mapping
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -9,18 +12,56 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from plotllm.atomic import atomic_path
 from plotllm.errors import ModelError, OutputError
-from plotllm.model.checkpoints.kept import kept_path, note_not_kept, replacing
+from plotllm.model.checkpoints.locating import Source
 from plotllm.model.checkpoints.memory import is_large
-from plotllm.model.checkpoints.source import Source
 from plotllm.model.checkpoints.tensor_files import Stored, open_tensor_file
 from plotllm.model.checkpoints.weights import read_finite
 from plotllm.model.network import Network
 from plotllm.model.quantized import GROUP, Kind, matrix_of, quantizable
 from plotllm.progress import bytes_progress, note
+from plotllm.records import digest
 
 FORMAT_VERSION = 2
 PARTS = ":codes", ":scales"
+
+
+def kept_path(name: str, source: Source, stored: Mapping[str, Stored], kernels: str, makers: object) -> Path:
+    """Return the place for a file like `name`: one for each model and kind of `kernels`.
+
+    It moves when the model's files or `makers` change.
+    """
+    model = source.name if source.on_hub else str(source.folder.resolve())
+    files = {str(each.file.resolve()): each.stamp for each in stored.values()}
+    mode, suffix = name.split(".")
+    return _folder() / f"{mode}-{digest([model, kernels])}-{digest([files, makers])}.{suffix}"
+
+
+@contextmanager
+def replacing(path: Path, size: int) -> Iterator[Path]:
+    """Yield where to write `size` bytes, which then take the place of `path` and its outdated versions."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for earlier in path.parent.glob(f"{path.stem.rpartition('-')[0]}-*{path.suffix}"):
+            if earlier != path:  # another process may just have written that one
+                earlier.unlink(missing_ok=True)
+    except OSError as error:
+        raise OutputError(f"cannot write in {path.parent}: {error.strerror}") from error
+    if size > shutil.disk_usage(path.parent).free:
+        raise OutputError(f"{path.parent} has no room for {size / 1e9:.1f} GB")
+    with atomic_path(path) as scratch:
+        yield scratch
+
+
+def note_not_kept(error: Exception) -> None:
+    note(f"the converted weights are not kept ({error}); PLOTLLM_CACHE can name another folder")
+
+
+def _folder() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    # Unlike pathlib's, this `expanduser` does not fail for a user without a home.
+    return Path(os.path.expanduser(os.environ.get("PLOTLLM_CACHE") or f"{caches}/plotllm"), "quantized")  # noqa: PTH111
 
 
 def quantized_layers(network: Network) -> dict[str, nn.Module]:
