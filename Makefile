@@ -18,6 +18,7 @@ lint: .venv/installed-all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/import_circles.py
 
 # The torch that the figures were measured with. TORCH=torch takes the newest.
 TORCH ?= torch==2.13.0

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.peaks import least_seconds
 from plotllm.engines.decoding import Decoding, Request
-from plotllm.model.encoding import Encoding, PointBatch
+from plotllm.model.featuriser import Encoding, PointBatch
 from plotllm.model.network import Network
 from plotllm.model.quantized import QuantizedLinear
 

@@ -17,9 +17,9 @@ from plotllm.engines.respondent import Respondent
 from plotllm.evaluation.answering import Question, answer, decoding_for
 from plotllm.evaluation.benchmarks import C2S, S2C
 from plotllm.model.config import Prompts
-from plotllm.model.encoding import Encoding
+from plotllm.model.featuriser import Encoding
 from plotllm.model.network import Network
-from plotllm.model.text import list_slots
+from plotllm.model.prompting import list_slots
 from plotllm.ranks import Ranks
 
 # A part has two greedy questions and a sampled one: 4.7 and 2.3 to an object, against the real 4.7 and 2.4.

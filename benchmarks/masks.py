@@ -8,7 +8,7 @@ import plotllm
 from benchmarks import peaks
 from benchmarks.timing import row, seconds
 from plotllm import examples
-from plotllm.metrics.slots import jaccard
+from plotllm.metrics.overlap import jaccard
 
 PHRASES = ["the part you lean against", "Where would I sit?", "whatever keeps it off the floor"]
 

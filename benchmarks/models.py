@@ -13,9 +13,9 @@ from plotllm.geometry.partition import partition
 from plotllm.geometry.patches import make_patches
 from plotllm.model.backbone import language_config, new_language_model
 from plotllm.model.config import ModelConfig
-from plotllm.model.encoding import Encoding
+from plotllm.model.featuriser import Encoding
 from plotllm.model.network import Network
-from plotllm.model.text import needed_tokens
+from plotllm.model.prompting import needed_tokens
 from plotllm.model.tokenizer import JsonPieces, Tokenizer
 
 VOCABULARY = 32000

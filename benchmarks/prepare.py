@@ -18,7 +18,7 @@ from plotllm.geometry.cloud import normalise_as_released
 from plotllm.geometry.patches import make_patches
 from plotllm.model.config import EncoderConfig
 from plotllm.model.encoder import PointEncoder
-from plotllm.model.encoding import Featuriser
+from plotllm.model.featuriser import Featuriser
 from plotllm.ranks import Ranks
 
 

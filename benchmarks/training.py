@@ -13,14 +13,14 @@ from benchmarks.timing import seconds
 from plotllm.data.annotations import Row
 from plotllm.data.corpus import AnnotatedCorpus, Example
 from plotllm.model.backbone import recompute_activations
-from plotllm.model.encoding import PointBatch
+from plotllm.model.featuriser import PointBatch
 from plotllm.model.network import Network
 from plotllm.model.sharing import Packed
 from plotllm.ranks import Ranks
 from plotllm.training.adapters import make_trainable
+from plotllm.training.dialogue_stage import Stage
 from plotllm.training.loop import Task, take_step
 from plotllm.training.recipe_files import read_chain
-from plotllm.training.stage import Stage
 
 # Tokens in each turn. Part questions are short and long caption-to-slots, then slots-to-caption;
 # dialogues are a detailed description, three single rounds and one of three rounds.

@@ -10,7 +10,7 @@ from plotllm.inference.model import PointModel
 from plotllm.model.backbone import language_config, new_language_model
 from plotllm.model.config import ModelConfig
 from plotllm.model.network import Network
-from plotllm.model.text import needed_tokens
+from plotllm.model.prompting import needed_tokens
 from plotllm.model.tokenizer import JsonPieces, Tokenizer
 
 DEVICES = [

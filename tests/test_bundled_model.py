@@ -8,7 +8,7 @@ from small_data import write_part_shards
 
 import plotllm
 from plotllm.data.labelled import read_part_shards
-from plotllm.evaluation.parts import evaluate_parts
+from plotllm.evaluation.part_clouds import evaluate_parts
 from plotllm.examples import write_example
 
 

@@ -9,8 +9,7 @@ from plotllm.errors import PlotLLMError
 if TYPE_CHECKING:
     from plotllm.files import read_cloud
     from plotllm.geometry.cloud import Cloud
-    from plotllm.geometry.partition import partition
-    from plotllm.geometry.regions import Regions
+    from plotllm.geometry.partition import Regions, partition
     from plotllm.inference.answer import Answer
     from plotllm.inference.chat import Chat
     from plotllm.inference.model import Model, load
@@ -28,7 +27,7 @@ _HOMES = {
     "Cloud": "geometry.cloud",
     "Model": "inference.model",
     "Object": "inference.object",
-    "Regions": "geometry.regions",
+    "Regions": "geometry.partition",
     "Selection": "inference.results",
     "Selections": "inference.results",
     "load": "inference.model",

@@ -8,16 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plotllm.data.augment import Augmenter
-from plotllm.data.built.objects import built_shapes
-from plotllm.data.built.solids import assembled, box
-from plotllm.data.facing import facing
+from plotllm.data.built_shapes import assembled, box, built_shapes
 from plotllm.data.generated.dialogues import Facts
 from plotllm.data.generated.open_dialogues import OpenWriter
-from plotllm.data.layout import PartLayout
+from plotllm.data.labelled import facing
+from plotllm.data.part_layout import PartLayout
 from plotllm.geometry.colours import COLOURS, colour_names
 from plotllm.geometry.surface import Qualifiers, Surface
 from plotllm.model.config import Prompts
-from plotllm.model.text import ABSENT, cited_slots
+from plotllm.model.prompting import ABSENT, cited_slots
 
 SHAPES = built_shapes(3, seed=5)
 

@@ -9,7 +9,7 @@ from miniature import blob, tiny_model
 from processes import kill_when, torchrun
 
 import plotllm
-from plotllm.data import prepare, shards
+from plotllm.data import prepare
 from plotllm.data.ahead import Ahead
 from plotllm.data.features import open_features
 
@@ -64,7 +64,7 @@ def test_only_new_changed_and_failed_shapes_are_redone(plotllm_command, tiny_fol
 
 @pytest.mark.parametrize("layout", [[], ["--packs"]])
 def test_forked_workers_give_the_same(plotllm_command, tiny_folder, clouds, tmp_path, monkeypatch, layout):
-    monkeypatch.setattr(shards, "worker_count", lambda *_: 2)  # as on a GPU
+    monkeypatch.setattr(prepare, "worker_count", lambda *_: 2)  # as on a GPU
     monkeypatch.setattr(prepare, "SHARD_OBJECTS", 2)
     files = files_of(clouds)
     (clouds / "id1b.ply").write_text("ply\nnonsense")

@@ -11,8 +11,8 @@ from small_data import dialogue, named_scenes, read, write, write_part_shards, w
 import plotllm
 from plotllm.data.annotations import read_rows
 from plotllm.data.features import open_features, pair
+from plotllm.data.part_layout import Overlap
 from plotllm.data.shapes import ShapeFolder
-from plotllm.data.slots import Overlap
 from plotllm.files import read_shape
 from plotllm.files.names import plain_name
 

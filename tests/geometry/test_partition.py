@@ -9,7 +9,7 @@ import plotllm
 from plotllm.data.packs import PACK_KS, read_pack, write_pack
 from plotllm.geometry.graph import patch_graph, unit_rows
 from plotllm.geometry.growth import Level
-from plotllm.geometry.released import fine_level
+from plotllm.geometry.released_partition import fine_level
 
 
 @pytest.fixture(scope="module")

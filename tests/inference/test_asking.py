@@ -12,7 +12,7 @@ import plotllm
 from plotllm import PlotLLMError
 from plotllm.engines.decoding import Decoding, Sampler
 from plotllm.model.backbone import check_backbone, language_config, new_language_model
-from plotllm.model.encoding import PointBatch
+from plotllm.model.featuriser import PointBatch
 
 QUESTIONS = ["What?", "What is <part_3> for, and why is it there?", "What?", "Où est-ce?"]
 

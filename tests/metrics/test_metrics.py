@@ -12,11 +12,9 @@ from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast, RobertaConfig, RobertaModel
 
 from plotllm import PlotLLMError
-from plotllm.data.slots import Overlap
-from plotllm.metrics.captions import CaptionScorer
-from plotllm.metrics.masks import mask_iou, oracle_slots, union_iou
-from plotllm.metrics.slots import exact_match, jaccard, slot_tokens
-from plotllm.metrics.words import named_parts, rouge, same_words, word_f1
+from plotllm.data.part_layout import Overlap
+from plotllm.metrics.captions import CaptionScorer, named_parts, rouge, same_words, word_f1
+from plotllm.metrics.overlap import exact_match, jaccard, mask_iou, oracle_slots, slot_tokens, union_iou
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +120,8 @@ def test_a_missing_or_unfit_model_is_an_error_with_its_fix(tmp_path):
 
 def test_missing_wordnet_is_an_error_with_its_fix():
     # In a process of its own, since NLTK keeps WordNet once it has loaded it.
-    code = "import nltk; nltk.data.path.clear(); from plotllm.metrics.words import meteor; meteor('a', 'b')"
+    code = (
+        "import nltk; nltk.data.path.clear(); from plotllm.metrics.captions import meteor; meteor('a', 'b')"
+    )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "PlotLLMError: METEOR needs WordNet" in done.stderr and "scripts/wordnet.py" in done.stderr

@@ -12,7 +12,7 @@ from plotllm.data.packs import read_pack
 from plotllm.engines.growing_cache import TorchPrefix
 from plotllm.model.backbone import hidden_states
 from plotllm.model.checkpoints.released_layout import stored_name
-from plotllm.model.encoding import PointBatch
+from plotllm.model.featuriser import PointBatch
 from plotllm.model.sharing import Packed
 from plotllm.model.tokenizer import Markup
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from plotllm.cli import main
-from plotllm.training.checkpoints import Checkpoints
+from plotllm.training.resuming import Checkpoints
 
 keep, save = Path(sys.argv.pop(1)), Checkpoints.save
 

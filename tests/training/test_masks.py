@@ -11,19 +11,19 @@ from small_data import write_part_shards
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import plotllm
-from plotllm.data.built.objects import built_shapes
+from plotllm.data.built_shapes import built_shapes
+from plotllm.data.corpus import Naming
 from plotllm.data.generated.phrases import WAYS
 from plotllm.data.generated.tokenizer import open_texts
 from plotllm.data.labelled import read_part_shards
-from plotllm.data.naming import Naming
 from plotllm.examples import mug
 from plotllm.geometry.cloud import Cloud
 from plotllm.geometry.patches import make_patches
 from plotllm.model.config import MaskConfig, ModelConfig
-from plotllm.model.masks import MaskHead
-from plotllm.training.naming import NamingBatch
+from plotllm.model.mask_head import MaskHead
+from plotllm.training.mask_losses import NamingBatch
+from plotllm.training.pretraining import level_turn, turned_naming
 from plotllm.training.run import train
-from plotllm.training.turning import level_turn, turned_naming
 
 SMALL_ENCODER = [f"encoder.{key}={value}" for key, value in ENCODER.items()]
 SMALL_ENCODER += ["patches_per_step=256", "validations=1", "built=1", "precision=float32"]

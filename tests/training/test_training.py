@@ -14,7 +14,7 @@ from plotllm.atomic import locked
 from plotllm.data.corpus import Example
 from plotllm.model.checkpoints.encoders import save_encoder
 from plotllm.ranks import Ranks
-from plotllm.training.batches import plan_passes
+from plotllm.training.dialogue_stage import plan_passes
 from plotllm.training.optimiser import OptimiserSettings
 
 

@@ -55,10 +55,10 @@ def evaluate(
 ) -> None:
     """Evaluate a model on a dataset, beside the paper's numbers. Run it again to resume."""
     import plotllm
-    from plotllm.evaluation import run
-    from plotllm.evaluation.dataset import find_question_sets
-    from plotllm.evaluation.entries import Entry
-    from plotllm.evaluation.terminal import print_tables
+    from plotllm.evaluation import evaluate as run
+    from plotllm.evaluation.benchmark_results import Entry
+    from plotllm.evaluation.question_sets import find_question_sets
+    from plotllm.evaluation.tables import print_tables
     from plotllm.progress import note
     from plotllm.ranks import Ranks
 
@@ -96,9 +96,9 @@ def score(
 ) -> None:
     """Score one run's answers."""
     from plotllm.devices import pick_device
-    from plotllm.evaluation.entries import Entry
+    from plotllm.evaluation.benchmark_results import Entry
     from plotllm.evaluation.rescoring import score_file
-    from plotllm.evaluation.terminal import print_tables
+    from plotllm.evaluation.tables import print_tables
 
     scoring = _scoring(
         metrics, sbert_model, simcse_model, judge, judge_url, judge_template, judge_workers, judge_retries
@@ -117,9 +117,9 @@ def compare(
     ] = "",
 ) -> None:
     """Compare evaluations with the first: Welch's test over runs, and a paired bootstrap over objects."""
-    from plotllm.evaluation.entries import read_entries
-    from plotllm.evaluation.report.page import write_report
-    from plotllm.evaluation.terminal import print_tables
+    from plotllm.evaluation.benchmark_results import read_entries
+    from plotllm.evaluation.html_report import write_report
+    from plotllm.evaluation.tables import print_tables
 
     if (out or shares) and not (out and out.suffix.lower() == ".html"):
         raise OutputError("the report needs an --out that ends in .html")
@@ -140,10 +140,10 @@ def ablate(
     device: o.Device = None,
 ) -> None:
     """Train and compare small versions of the paper's variants. Run it again to resume."""
-    from plotllm.evaluation import ablation, caption_scores, terminal
+    from plotllm.evaluation import ablation, caption_scores, tables
 
     scoring = caption_scores.Scoring(_listed(metrics))
-    terminal.print_tables(ablation.ablate(parts, out, encoder, changes or [], scoring, device))
+    tables.print_tables(ablation.ablate(parts, out, encoder, changes or [], scoring, device))
 
 
 def _scoring(

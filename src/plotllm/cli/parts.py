@@ -24,12 +24,12 @@ def eval_parts(
 ) -> None:
     """Score `find` and `describe` against labelled points or faces, in plain and held-out wordings."""
     import plotllm
+    from plotllm.data.label_folders import has_shards
     from plotllm.data.labelled import read_part_shards
-    from plotllm.data.meshes import has_shards
     from plotllm.data.part_meshes import read_part_meshes
+    from plotllm.evaluation.part_clouds import evaluate_parts
     from plotllm.evaluation.part_masks import evaluate_meshes
-    from plotllm.evaluation.parts import evaluate_parts
-    from plotllm.evaluation.terminal import print_measures
+    from plotllm.evaluation.tables import print_measures
     from plotllm.records import write_json
 
     def loaded() -> plotllm.Model:

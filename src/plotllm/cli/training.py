@@ -10,7 +10,7 @@ from plotllm.cli import options as o
 from plotllm.cli.startup import preload
 
 if TYPE_CHECKING:
-    from plotllm.model.encoding import Featuriser
+    from plotllm.model.featuriser import Featuriser
     from plotllm.ranks import Ranks
 
 Folder = Annotated[Path, Option("--out", help="The folder to write.", show_default=False)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from plotllm.errors import DataError
-from plotllm.model.text import PART
+from plotllm.model.prompting import PART
 from plotllm.records import read_json
 
 CAPTION_TO_SLOTS, SLOTS_TO_CAPTION = "partverse_caption2slots", "partverse_slots2caption"

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from plotllm.data.built.solids import SOURCE as BUILT
-from plotllm.data.built.solids import any_solid
+from plotllm.data.built_shapes import SOURCE as BUILT
+from plotllm.data.built_shapes import any_solid
 from plotllm.data.labelled import UNNAMED, LabelledShape
 from plotllm.geometry.cloud import Cloud, z_up_rotation
 from plotllm.geometry.patches import POINTS

@@ -5,13 +5,13 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
-from plotllm.data import packs, store
+from plotllm.data import feature_store, packs
 from plotllm.data.annotations import Row, some_of
 from plotllm.data.shapes import Shapes, open_shapes
 from plotllm.errors import DataError, ShapeError
 from plotllm.files.listing import PACK_SUFFIX
-from plotllm.model.encoding import Encoding, Featuriser, patches_for
-from plotllm.model.text import cited_slots
+from plotllm.model.featuriser import Encoding, Featuriser, patches_for
+from plotllm.model.prompting import cited_slots
 
 
 class Features(Protocol):
@@ -67,10 +67,10 @@ def open_features(path: Path, featuriser: Featuriser) -> Features:
     """Open whichever kind `path` is, and refuse features that were made for another model."""
     if not path.exists():
         raise DataError(f"{path} does not exist; expected packs, a feature store or shapes")
-    if (path / store.MANIFEST).exists():
-        if store.read_manifest(path, {})["layout"] == "packs":
+    if (path / feature_store.MANIFEST).exists():
+        if feature_store.read_manifest(path, {})["layout"] == "packs":
             return PackFolder(path, featuriser)
-        return store.FeatureStore(path, featuriser.signature)
+        return feature_store.FeatureStore(path, featuriser.signature)
     if any(path.glob(f"*{PACK_SUFFIX}")):
         return PackFolder(path, featuriser)
     return EncodedShapes(open_shapes(path), featuriser)

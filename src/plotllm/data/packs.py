@@ -12,11 +12,10 @@ import numpy as np
 from plotllm.atomic import atomic_path
 from plotllm.errors import ShapeError
 from plotllm.geometry.graph import Graph, patch_graph, unit_rows
-from plotllm.geometry.partition import MAX_PATCHES
-from plotllm.geometry.regions import Regions
-from plotllm.geometry.released import coarse_levels, fine_level
+from plotllm.geometry.partition import MAX_PATCHES, Regions
+from plotllm.geometry.released_partition import coarse_levels, fine_level
 from plotllm.model.config import EncoderConfig
-from plotllm.model.encoding import Encoding, Featuriser
+from plotllm.model.featuriser import Encoding, Featuriser
 
 PACK_KS = (32, 16, 14, 12, 10, 8, 6, 4, 2)
 # Only packs that we write have this key. It tells them from the authors', whose slots differ.

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from plotllm.model.encoding import Encoding
+from plotllm.model.featuriser import Encoding
 from plotllm.model.sharing import PREFIX
 from plotllm.records import digest
 

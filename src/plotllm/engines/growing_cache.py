@@ -11,7 +11,7 @@ from transformers import Cache, DynamicLayer
 
 from plotllm.engines.engine import Reader
 from plotllm.model.backbone import hidden_states
-from plotllm.model.encoding import Encoding
+from plotllm.model.featuriser import Encoding
 from plotllm.model.network import Network
 from plotllm.model.sharing import Layout
 

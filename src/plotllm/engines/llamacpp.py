@@ -21,7 +21,7 @@ from plotllm.errors import ModelError, OutputError, SettingError
 from plotllm.model.checkpoints.converted import kept_path, note_not_kept, replacing
 from plotllm.model.checkpoints.loading import Checkpoint
 from plotllm.model.checkpoints.memory import CPU, is_large
-from plotllm.model.encoding import Encoding
+from plotllm.model.featuriser import Encoding
 from plotllm.model.network import Network
 from plotllm.model.sharing import PREFIX
 from plotllm.progress import note

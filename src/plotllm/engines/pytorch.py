@@ -12,7 +12,7 @@ from plotllm.engines.growing_cache import GrowingReader, TorchPrefix
 from plotllm.errors import SettingError
 from plotllm.model.backbone import hidden_states
 from plotllm.model.checkpoints.native import save_network
-from plotllm.model.encoding import Encoding
+from plotllm.model.featuriser import Encoding
 from plotllm.model.quantized import quantization
 
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from plotllm.engines.decoding import Decoding, Request, generate
 from plotllm.engines.engine import Engine, Prefix, Reader
 from plotllm.errors import PromptError
-from plotllm.model.encoding import Encoding
-from plotllm.model.text import PART, check_question, check_slots, check_unicode, cited_slots
+from plotllm.model.featuriser import Encoding
+from plotllm.model.prompting import PART, check_question, check_slots, check_unicode, cited_slots
 from plotllm.model.tokenizer import part_token
 
 MAX_CHARACTERS_PER_TOKEN = 32  # lets a huge text be refused without tokenising it

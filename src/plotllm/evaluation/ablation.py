@@ -8,10 +8,10 @@ from plotllm.data.questions import build
 from plotllm.data.questions.sources import PartShards
 from plotllm.devices import pick_device
 from plotllm.errors import OutputError
+from plotllm.evaluation.benchmark_results import Entry, read_entries
 from plotllm.evaluation.caption_scores import Scoring
-from plotllm.evaluation.entries import Entry, read_entries
-from plotllm.evaluation.report.page import write_report
-from plotllm.evaluation.run import Options, evaluate
+from plotllm.evaluation.evaluate import Options, evaluate
+from plotllm.evaluation.html_report import write_report
 from plotllm.inference.model import load
 from plotllm.model.checkpoints.encoders import load_featuriser, save_encoder
 from plotllm.model.checkpoints.locating import Source

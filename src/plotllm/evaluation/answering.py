@@ -14,11 +14,10 @@ from plotllm.engines.engine import Engine
 from plotllm.engines.respondent import Respondent
 from plotllm.errors import PromptError
 from plotllm.evaluation.benchmarks import Benchmark
-from plotllm.evaluation.cache import remembered
-from plotllm.model.encoding import Encoding
+from plotllm.model.featuriser import Encoding
 from plotllm.progress import progress
 from plotllm.ranks import Ranks
-from plotllm.records import digest
+from plotllm.records import digest, remembered
 
 
 @dataclass(frozen=True, eq=False)

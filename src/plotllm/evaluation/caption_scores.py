@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from plotllm.errors import OutputError
-from plotllm.evaluation import release
+from plotllm.evaluation import result_files
+from plotllm.evaluation.benchmark_results import Item, Result
 from plotllm.evaluation.benchmarks import S2C, Benchmark
 from plotllm.evaluation.judge import Judge
-from plotllm.evaluation.results import Item, Result
 from plotllm.evaluation.statistics import Scores
 from plotllm.metrics import captions
-from plotllm.metrics.words import named_parts, same_words, word_f1
+from plotllm.metrics.captions import named_parts, same_words, word_f1
 from plotllm.records import read_json, write_json
 
 PAPERS_SCORERS = {captions.SBERT, captions.SIMCSE, "gpt-4o-2024-08-06"}
@@ -68,7 +68,7 @@ class Captions:
         """Score each run, and write it to its file."""
         for file, run in zip(files, self.runs, strict=True):
             columns = scorer(run, self.golds)
-            write_json(file, release.traditional(self.items, run, columns, scorer.models))
+            write_json(file, result_files.traditional(self.items, run, columns, scorer.models))
             for metric, values in columns.items():
                 self.scores.setdefault(metric, []).append(list(values))
         self.scorers |= scorer.models
@@ -77,14 +77,14 @@ class Captions:
         """Judge each run, and write it to `folder`, named after its file of predictions."""
         invalid = []
         for source, run in zip(predictions, self.runs, strict=True):
-            file = folder / release.evaluated_path(source, judge.name).name
-            if file.exists() and release.JUDGE_KEY not in read_json(
+            file = folder / result_files.evaluated_path(source, judge.name).name
+            if file.exists() and result_files.JUDGE_KEY not in read_json(
                 file
             ):  # ours can be rebuilt from the cache
                 raise OutputError(f"{file} holds another program's verdicts; choose another --out")
             pairs = list(zip(self.golds, run, strict=True))
             verdicts = judge.verdicts(file.name, pairs, folder / "cache" / "verdicts")
-            write_json(file, release.judged(self.items, run, verdicts, judge))
+            write_json(file, result_files.judged(self.items, run, verdicts, judge))
             self.scores.setdefault("judge", []).append([verdict.score for verdict in verdicts])
             invalid += [verdict.reason for verdict in verdicts if verdict.score is None]
         self.scorers["judge"] = judge.name

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from plotllm.errors import PlotLLMError, SettingError
-from plotllm.evaluation.cache import remembered
 from plotllm.extras import require
 from plotllm.progress import progress
-from plotllm.records import digest
+from plotllm.records import digest, remembered
 
 TEMPLATE = (
     "Evaluate a model-generated caption against a human-generated caption (ground truth) for a 3D model. "

@@ -5,13 +5,13 @@ from typing import Any
 
 from plotllm.data.annotations import some_of
 from plotllm.errors import DataError, OutputError
-from plotllm.evaluation import release
+from plotllm.evaluation import result_files
+from plotllm.evaluation.benchmark_results import Item, Result
 from plotllm.evaluation.benchmarks import C2S, GRIN, OBJAVERSE, S2C, Benchmark
 from plotllm.evaluation.caption_scores import Captions, Scoring
-from plotllm.evaluation.dataset import find_question_sets
-from plotllm.evaluation.results import Item, Result
+from plotllm.evaluation.question_sets import find_question_sets
 from plotllm.evaluation.slot_scores import slot_result
-from plotllm.metrics.slots import slot_tokens
+from plotllm.metrics.overlap import slot_tokens
 from plotllm.model.config import ModelConfig
 from plotllm.records import read_json, write_json
 
@@ -30,7 +30,8 @@ def score_file(
     if benchmark is C2S:
         result = slot_result(items, answers, k := summary.get("k", ModelConfig().k))
         write_json(
-            out, release.predictions(C2S, items, answers, release.slot_columns(result.scores), {"k": k})
+            out,
+            result_files.predictions(C2S, items, answers, result_files.slot_columns(result.scores), {"k": k}),
         )
         return result
     captions = Captions(benchmark, items, [answers])

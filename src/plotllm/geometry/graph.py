@@ -1,4 +1,4 @@
-"""The patch graph (Appendix A, S0), and graphs over sets of patches."""
+"""The patch graph (Appendix A, S0), graphs over sets of patches, and connected components."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -38,7 +38,12 @@ class Graph:
 
     def pieces(self, labels: np.ndarray) -> np.ndarray:
         """Split each label into its connected components, numbered by (label, lowest node)."""
-        return _pieces(self.starts, self.heads, labels, np.argsort(labels, kind="stable"))
+        return _pieces(self.tails, self.heads, labels, np.argsort(labels, kind="stable"))
+
+
+def components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
+    """Number `count` nodes by the connected component of these edges."""
+    return _components(np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(ends, np.int64), count)
 
 
 @kernel
@@ -203,21 +208,32 @@ def _cosines(starts: np.ndarray, heads: np.ndarray, vectors: np.ndarray) -> np.n
 
 
 @kernel
-def _pieces(starts: np.ndarray, heads: np.ndarray, labels: np.ndarray, order: np.ndarray) -> np.ndarray:
-    pieces = np.full(len(labels), -1)
-    stack = np.empty(len(labels), np.int64)
-    count = 0
-    for root in order:
-        if pieces[root] >= 0:
-            continue
-        pieces[root], stack[0], depth = count, root, 1
-        while depth:
-            depth -= 1
-            node = stack[depth]
-            for edge in range(starts[node], starts[node + 1]):
-                other = heads[edge]
-                if pieces[other] < 0 and labels[other] == labels[root]:
-                    pieces[other], stack[depth] = count, other
-                    depth += 1
-        count += 1
+def _components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
+    """Union-find, which is many times faster than building SciPy's graph. Parents have lower numbers."""
+    parents = np.arange(count)
+    for edge in range(len(starts)):
+        one, other = starts[edge], ends[edge]
+        while parents[one] != parents[other]:
+            if parents[one] < parents[other]:
+                one, other = other, one
+            above, parents[one] = parents[one], parents[other]
+            one = above
+    numbers, found = np.empty(count, np.int64), 0
+    for node in range(count):
+        numbers[node] = found if parents[node] == node else numbers[parents[node]]
+        found += parents[node] == node
+    return numbers
+
+
+@kernel
+def _pieces(tails: np.ndarray, heads: np.ndarray, labels: np.ndarray, order: np.ndarray) -> np.ndarray:
+    ends = heads.copy()
+    for edge in range(len(tails)):
+        if labels[tails[edge]] != labels[heads[edge]]:
+            ends[edge] = tails[edge]  # a loop joins nothing
+    pieces, numbers, count = _components(tails, ends, len(labels)), np.full(len(labels), -1), 0
+    for node in order:
+        if numbers[pieces[node]] < 0:
+            numbers[pieces[node]], count = count, count + 1
+        pieces[node] = numbers[pieces[node]]
     return pieces

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from plotllm.geometry.colours import COLOURS, colour_names, similar_colours
+from plotllm.geometry.graph import components
 from plotllm.geometry.patches import Patches
 from plotllm.geometry.search import PointIndex
 
@@ -61,8 +60,7 @@ class Surface:
         if groups is not None:
             near[groups[self.neighbours[rows]] != groups[rows, None]] = -1
         starts, columns = np.nonzero(near >= 0)
-        edges = coo_array((np.ones(len(starts), bool), (starts, near[starts, columns])), (len(rows),) * 2)
-        found = connected_components(edges, directed=False)[1]
+        found = components(starts, near[starts, columns], len(rows))
         sizes = np.bincount(found)
         pieces[rows] = np.where(sizes[found] >= CRUMB * sizes.max(), (-sizes).argsort().argsort()[found], -1)
         pieces[rows] = self.spread(pieces, rows)

@@ -9,7 +9,7 @@ from plotllm.engines.decoding import Decoding
 from plotllm.errors import PromptError
 from plotllm.geometry.colours import COLOURS
 from plotllm.inference.speakers import Reply, Speaker, Turn, colour_sentence, partial
-from plotllm.model.text import (
+from plotllm.model.prompting import (
     CITATION,
     NOT_UNDERSTOOD,
     PART,

@@ -21,16 +21,15 @@ from plotllm.errors import ModelError, SettingError, ShapeError
 from plotllm.files import Shape, point_shape, read_shape
 from plotllm.files.listing import is_pack
 from plotllm.geometry.cloud import Up, parse_up, up_axis, z_up_rotation
-from plotllm.geometry.partition import partition
+from plotllm.geometry.partition import Regions, partition
 from plotllm.geometry.patches import Patches
-from plotllm.geometry.regions import Regions
 from plotllm.inference.describer import Describer
 from plotllm.inference.object import Object
 from plotllm.inference.placement import Placement
 from plotllm.inference.speakers import LanguageModel
 from plotllm.model.checkpoints.locating import Source
 from plotllm.model.config import ModelConfig
-from plotllm.model.encoding import patches_for
+from plotllm.model.featuriser import patches_for
 from plotllm.parts.clutter import Clutter, find_clutter
 from plotllm.parts.eyes import Eyes, Impression
 from plotllm.parts.knowledge import GENERAL, MANIFEST, Knowledge, knowledge_folder

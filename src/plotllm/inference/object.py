@@ -11,14 +11,14 @@ from numpy.typing import ArrayLike
 from plotllm.engines.decoding import Decoding
 from plotllm.engines.respondent import Respondent
 from plotllm.errors import ModelError, PromptError
-from plotllm.geometry.regions import Regions
+from plotllm.geometry.partition import Regions
 from plotllm.inference.answer import Answer
 from plotllm.inference.chat import Chat
 from plotllm.inference.placement import Divided, Placement
 from plotllm.inference.results import Selection, Selections, Showable
 from plotllm.inference.speakers import LanguageModel, Reply, Speaker
 from plotllm.model.config import ModelConfig
-from plotllm.model.text import (
+from plotllm.model.prompting import (
     ABSENT,
     CITATION,
     NOT_UNDERSTOOD,

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from plotllm.data.layout import PartLayout
+from plotllm.data.part_layout import PartLayout
 from plotllm.files import Shape
 from plotllm.geometry.cloud import Frame
+from plotllm.geometry.partition import Regions
 from plotllm.geometry.patches import Patches
-from plotllm.geometry.regions import Regions
 from plotllm.geometry.surface import Surface
 from plotllm.parts.clutter import Clutter
 from plotllm.parts.finder import Found, Lifted

@@ -11,7 +11,7 @@ import numpy as np
 from plotllm.engines.decoding import Decoding, Request
 from plotllm.engines.respondent import Conversation, Respondent
 from plotllm.geometry.colours import COLOURS
-from plotllm.model.text import ABSENT, CITATION, COLOURLESS, UNSURE, cite
+from plotllm.model.prompting import ABSENT, CITATION, COLOURLESS, UNSURE, cite
 from plotllm.parts.finder import Found
 from plotllm.parts.point_finder import CORNER
 from plotllm.parts.selecting import Selector

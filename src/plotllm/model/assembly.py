@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from plotllm.model.config import ModelConfig
-from plotllm.model.encoding import PointBatch
+from plotllm.model.featuriser import PointBatch
 from plotllm.model.refinement import Refinement, start_at_zero
 
 

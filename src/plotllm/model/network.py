@@ -13,11 +13,11 @@ from plotllm.model.assembly import PointBlock
 from plotllm.model.backbone import check_backbone, hidden_states, vocabulary_logits
 from plotllm.model.config import ModelConfig
 from plotllm.model.encoder import PointEncoder
-from plotllm.model.encoding import Encoding, Featuriser, PointBatch
-from plotllm.model.masks import MaskHead
+from plotllm.model.featuriser import Encoding, Featuriser, PointBatch
+from plotllm.model.mask_head import MaskHead
 from plotllm.model.pointer import Pointer
+from plotllm.model.prompting import Text
 from plotllm.model.sharing import Packed
-from plotllm.model.text import Text
 from plotllm.model.tokenizer import Tokenizer
 
 

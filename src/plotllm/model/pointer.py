@@ -7,7 +7,7 @@ It works in reverse too: where the text cites `<part_k>`, the embedding gains th
 
 from torch import Tensor, nn
 
-from plotllm.model.encoding import PointBatch
+from plotllm.model.featuriser import PointBatch
 from plotllm.model.refinement import start_at_zero
 
 

@@ -8,11 +8,12 @@ from scipy.ndimage import maximum_filter
 
 from plotllm.files import MIN_POINTS, Shape
 from plotllm.files.pieces import bounds
+from plotllm.geometry.graph import components
 from plotllm.geometry.jit import kernel
 from plotllm.geometry.patches import lowest_distinct, position_hashes
 from plotllm.geometry.search import PointIndex
 from plotllm.parts.finder import Lifted
-from plotllm.parts.shells import Shells, components
+from plotllm.parts.shells import Shells
 
 FAINTEST = 0.05  # the opacity under which a splat shows nothing
 SAMPLE = 8192

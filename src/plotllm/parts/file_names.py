@@ -11,8 +11,8 @@ import numpy as np
 from plotllm.files import Shape
 from plotllm.files.names import plain_name
 from plotllm.files.pieces import bounds
+from plotllm.geometry.graph import components
 from plotllm.parts.phrases import COLOUR_WORDS, PLACE_WORDS
-from plotllm.parts.shells import components
 from plotllm.parts.vocabulary import Lexicon, singular
 
 LONGEST_NAME = 200  # characters that are read

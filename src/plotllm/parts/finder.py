@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plotllm.data.layout import PartLayout
+from plotllm.data.part_layout import PartLayout
 from plotllm.geometry.surface import Qualifiers
 
 INSIDE = 0.5  # a score above this is in the mask

@@ -18,7 +18,7 @@ from plotllm.errors import ModelError
 from plotllm.parts.head import MEANINGS, WORDS, Head, HeadConfig, Names
 from plotllm.parts.upright import UpProbe
 from plotllm.parts.vocabulary import OPTIONAL, Lexicon, singular
-from plotllm.records import read_json, write_json
+from plotllm.records import read_versioned, write_json
 from plotllm.settings import Settings
 
 GENERAL = Path(__file__).parents[1] / "general"
@@ -89,14 +89,7 @@ class Knowledge(nn.Module):
 
     @classmethod
     def load(cls, folder: Path) -> "Knowledge":
-        values = read_json(folder / MANIFEST)
-        version = values.get("format_version") if isinstance(values, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise ModelError(
-                f"{folder} has format version {version}; this plotllm reads up to {FORMAT_VERSION}. "
-                "Upgrade it"
-            )
-        manifest = Manifest.parse(values, folder / MANIFEST)
+        manifest = Manifest.parse(read_versioned(folder / MANIFEST, FORMAT_VERSION), folder / MANIFEST)
         knowledge = cls(manifest.head, manifest.lexicon, manifest.names, manifest.taught)
         try:
             knowledge.load_state_dict(load_file(folder / WEIGHTS))

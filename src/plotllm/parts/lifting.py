@@ -9,10 +9,11 @@ import numpy as np
 from plotllm.files import Shape
 from plotllm.files.pieces import finite_rows, spans
 from plotllm.geometry.cloud import Frame
+from plotllm.geometry.graph import components
 from plotllm.geometry.search import PointIndex
 from plotllm.parts.cells import Marks, groups_at
 from plotllm.parts.finder import INSIDE, Found, Lifted
-from plotllm.parts.shells import Shells, components
+from plotllm.parts.shells import Shells
 from plotllm.parts.threads import in_threads
 
 BLENDED = 3  # model points behind each score

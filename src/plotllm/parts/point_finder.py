@@ -7,17 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from plotllm.data.layout import PartLayout
+from plotllm.data.part_layout import PartLayout
 from plotllm.engines.decoding import BATCH_ANSWERS
 from plotllm.engines.respondent import Respondent
 from plotllm.geometry.colours import COLOURS
 from plotllm.geometry.patches import Patches
-from plotllm.geometry.probes import Probes
 from plotllm.geometry.surface import PLACES, Qualifiers, Surface
-from plotllm.model.encoding import Encoding
-from plotllm.model.masks import Readings
-from plotllm.model.segmenter import ProbeBatch, Segmenter
-from plotllm.model.text import UNSURE
+from plotllm.model.featuriser import Encoding
+from plotllm.model.mask_head import ProbeBatch, Probes, Readings, Segmenter
+from plotllm.model.prompting import UNSURE
 from plotllm.parts.finder import Finder, Found, Reading
 from plotllm.parts.phrases import PLACE_WORDS, is_noun, take_apart
 from plotllm.parts.vocabulary import common_part_names, singular

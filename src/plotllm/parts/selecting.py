@@ -6,10 +6,10 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from plotllm.data.layout import PartLayout
+from plotllm.data.part_layout import PartLayout
 from plotllm.geometry.search import PointIndex
 from plotllm.geometry.surface import LEVEL, Qualifiers
-from plotllm.model.text import cited_slots, list_slots, only_slots
+from plotllm.model.prompting import cited_slots, list_slots, only_slots
 from plotllm.parts.finder import INSIDE, Finder, Found, Lifted, Reading
 from plotllm.parts.lifting import Lifting
 from plotllm.parts.phrases import Both, Everything, Phrase, Plain, Related, Without, parse, plain_texts

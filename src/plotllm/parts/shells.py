@@ -6,7 +6,7 @@ import numpy as np
 
 from plotllm.files import Shape
 from plotllm.files.pieces import spans
-from plotllm.geometry.jit import kernel
+from plotllm.geometry.graph import components
 from plotllm.geometry.patches import position_hashes
 
 CREASE = np.cos(np.radians(40))
@@ -53,29 +53,6 @@ class Shells:
             facet = components(one[smooth], other[smooth], len(faces))
             lump = components(one[convex], other[convex], len(faces))
         return cls(shell, _copies(shell, areas), material, lump, facet, normals, areas)
-
-
-def components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
-    """Number `count` nodes by the connected component of these edges."""
-    return _components(np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(ends, np.int64), count)
-
-
-@kernel
-def _components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
-    """Union-find, which is many times faster than building SciPy's graph. Parents have lower numbers."""
-    parents = np.arange(count)
-    for edge in range(len(starts)):
-        one, other = starts[edge], ends[edge]
-        while parents[one] != parents[other]:
-            if parents[one] < parents[other]:
-                one, other = other, one
-            above, parents[one] = parents[one], parents[other]
-            one = above
-    numbers, found = np.empty(count, np.int64), 0
-    for node in range(count):
-        numbers[node] = found if parents[node] == node else numbers[parents[node]]
-        found += parents[node] == node
-    return numbers
 
 
 def numbered(*labels: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit
 
-from plotllm.data.layout import PartLayout
+from plotllm.data.part_layout import PartLayout
 from plotllm.errors import PromptError
 from plotllm.files import Shape
 from plotllm.geometry.patches import Patches

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from plotllm.extras import require
 from plotllm.model.network import Network
-from plotllm.training.settings import StageRecipe
+from plotllm.training.stage_recipe import StageRecipe
 
 
 class TokenRows(nn.Module):

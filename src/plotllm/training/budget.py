@@ -17,7 +17,7 @@ from plotllm.model.checkpoints.memory import CPU, SMALL, parameter_count
 from plotllm.model.quantized import quantizable
 from plotllm.ranks import Ranks, local_size
 from plotllm.training.recipe_files import Link, read_chain
-from plotllm.training.settings import StageRecipe
+from plotllm.training.stage_recipe import StageRecipe
 from plotllm.training.start import starting_dtype, starting_language_config
 
 TRAINED_BYTES = 16  # for each parameter: itself, its gradient and Adam's two moments, in float32

@@ -1,10 +1,12 @@
-"""The training loop that every kind of recipe shares."""
+"""The training loop that every kind of recipe shares, with its notes and TensorBoard logs."""
 
 import math
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
+from datetime import timedelta
 from pathlib import Path
+from statistics import fmean
 from typing import Literal, Protocol
 
 import numpy as np
@@ -16,14 +18,59 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from plotllm.devices import has_fast_bfloat16
 from plotllm.errors import TrainingError
+from plotllm.extras import require
+from plotllm.progress import note
 from plotllm.ranks import Ranks
 from plotllm.settings import Settings
-from plotllm.training.checkpoints import Checkpoints
 from plotllm.training.optimiser import OptimiserSettings
-from plotllm.training.report import Report
+from plotllm.training.resuming import Checkpoints
+
+SECONDS_BETWEEN_NOTES = 20
 
 # Not cuDNN's: it plans anew for each sequence length, which took longer than the rest of a step.
 ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+class Report:
+    def __init__(self, folder: Path, first: int, steps: int, leads: bool) -> None:
+        self._name, self._first, self._steps = folder.name, first, steps
+        self._started = self._noted = time.monotonic()
+        self._losses: list[float] = []
+        board = require("torch.utils.tensorboard", "train")
+        # Purging hides what a killed run logged after its last checkpoint.
+        self._board = board.SummaryWriter(folder / "tensorboard", purge_step=first + 1) if leads else None
+        if leads and first:
+            note(f"{self._name}: resuming after step {first} of {steps}")
+
+    def step(self, step: int, loss: float, rate: float) -> None:
+        if self._board is None:
+            return
+        self._board.add_scalar("train/loss", loss, step)
+        self._board.add_scalar("train/rate", rate, step)
+        self._losses.append(loss)
+        now = time.monotonic()
+        if now - self._noted >= SECONDS_BETWEEN_NOTES or step == self._steps:
+            left = timedelta(
+                seconds=round((now - self._started) / (step - self._first) * (self._steps - step))
+            )
+            note(f"{self._name}: step {step}/{self._steps}, loss {fmean(self._losses):.4f}, {left} left")
+            self._losses, self._noted = [], now
+
+    def scores(self, step: int, scores: dict[str, float]) -> None:
+        if self._board is None or not scores:
+            return
+        for name, score in scores.items():
+            self._board.add_scalar(f"validation/{name}", score, step)
+        listed = ", ".join(f"{name} {score:.3f}" for name, score in scores.items())
+        note(f"{self._name}: validation at step {step}: {listed}")
+
+    def flush(self) -> None:
+        if self._board is not None:
+            self._board.flush()
+
+    def close(self) -> None:
+        if self._board is not None:
+            self._board.close()
 
 
 class LoopSettings(Settings):

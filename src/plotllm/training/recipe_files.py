@@ -11,7 +11,7 @@ from plotllm.model.config import ModelConfig
 from plotllm.records import read_json
 from plotllm.settings import merged
 from plotllm.training.pretraining import EncoderRecipe
-from plotllm.training.settings import StageRecipe
+from plotllm.training.stage_recipe import StageRecipe
 from plotllm.training.views.recipe import ViewsRecipe
 from plotllm.training.views.teaching import TeachingRecipe
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from plotllm.atomic import locked
+from plotllm.data.label_folders import has_shards, label_files, read_named_meshes
 from plotllm.data.labelled import LabelledShape, read_part_shards
-from plotllm.data.meshes import has_shards, label_files, read_named_meshes
 from plotllm.errors import SettingError, TrainingError
 from plotllm.extras import require
 from plotllm.model.backbone import recompute_activations
@@ -28,12 +28,12 @@ from plotllm.records import digest, file_digest, read_json, write_json
 from plotllm.training.adapters import import_peft, make_trainable
 from plotllm.training.budget import check_memory
 from plotllm.training.datasets import input_files, load_data
+from plotllm.training.dialogue_stage import Stage
 from plotllm.training.loop import computes_in_bfloat16, fit
 from plotllm.training.pretraining import EncoderRecipe, Pretraining
 from plotllm.training.recipe_files import RUN_FILE, Link, parse_recipe, read_chain, recorded_recipe
-from plotllm.training.settings import StageRecipe
 from plotllm.training.sharding import distribute, trained_weights
-from plotllm.training.stage import Stage
+from plotllm.training.stage_recipe import StageRecipe
 from plotllm.training.start import starting_dtype, starting_network
 from plotllm.training.views.recipe import ViewsRecipe, train_views
 from plotllm.training.views.teaching import TeachingRecipe, teach

@@ -17,15 +17,14 @@ from plotllm.model.checkpoints.loading import Checkpoint, describe
 from plotllm.model.checkpoints.locating import Source
 from plotllm.model.checkpoints.weights import fill, read_weights
 from plotllm.model.config import MaskConfig, ModelConfig, Prompts
-from plotllm.model.masks import MaskHead
+from plotllm.model.mask_head import MaskHead, Segmenter
 from plotllm.model.network import Network
-from plotllm.model.segmenter import Segmenter
-from plotllm.model.text import needed_tokens
+from plotllm.model.prompting import needed_tokens
 from plotllm.model.tokenizer import Tokenizer, Vocabulary
 from plotllm.records import read_json
 from plotllm.settings import merged
 from plotllm.training.loop import computes_in_bfloat16
-from plotllm.training.settings import Scratch, StageRecipe, Trimmed
+from plotllm.training.stage_recipe import Scratch, StageRecipe, Trimmed
 from plotllm.training.trimming import trim, trimmed_config
 
 CPU = torch.device("cpu")

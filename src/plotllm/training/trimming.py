@@ -11,7 +11,7 @@ from transformers import PretrainedConfig, PreTrainedModel
 from plotllm.errors import ModelError
 from plotllm.model.backbone import language_config, new_language_model
 from plotllm.model.tokenizer import JsonPieces, Vocabulary
-from plotllm.training.settings import Trimmed
+from plotllm.training.stage_recipe import Trimmed
 
 WORD = re.compile(r"Ġ?[a-z]+")  # byte-level pieces write a leading space as Ġ
 

@@ -11,15 +11,15 @@ from torch import Tensor
 
 from plotllm.data.ahead import Ahead
 from plotllm.data.augment import Augmenter
-from plotllm.data.built.objects import built_shapes
+from plotllm.data.built_shapes import built_shapes
 from plotllm.data.corpus import Example, shuffled_slots
 from plotllm.data.generated.dialogues import Facts, Writer
 from plotllm.data.generated.open_dialogues import OpenWriter
 from plotllm.data.generated.views import Sketch
 from plotllm.data.labelled import LabelledShape
-from plotllm.geometry.regions import Regions
+from plotllm.geometry.partition import Regions
 from plotllm.model.config import ModelConfig
-from plotllm.model.encoding import Encoding
+from plotllm.model.featuriser import Encoding
 from plotllm.model.network import Network
 from plotllm.model.tokenizer import part_token
 from plotllm.settings import Settings

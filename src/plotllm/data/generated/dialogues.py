@@ -9,9 +9,9 @@ import numpy as np
 
 from plotllm.data.generated import wordings as words
 from plotllm.data.labelled import LabelledShape
-from plotllm.data.slots import LEAST_POINTS, Overlap
+from plotllm.data.part_layout import LEAST_POINTS, Overlap
 from plotllm.model.config import Prompts
-from plotllm.model.text import ABSENT, cite, list_slots
+from plotllm.model.prompting import ABSENT, cite, list_slots
 from plotllm.model.tokenizer import part_token
 
 UNKNOWN = "I do not know that word."

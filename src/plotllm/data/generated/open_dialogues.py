@@ -13,11 +13,11 @@ from plotllm.data.generated import wordings as words
 from plotllm.data.generated.dialogues import OTHER, Facts, Turn, Writer
 from plotllm.data.generated.phrases import NOUN, Speaker, Way
 from plotllm.data.labelled import LabelledShape
-from plotllm.data.layout import PartLayout
+from plotllm.data.part_layout import PartLayout
 from plotllm.geometry.colours import COLOURS
 from plotllm.geometry.surface import PLACES, Qualifiers
 from plotllm.model.config import Prompts
-from plotllm.model.text import ABSENT, COLOURLESS, UNSURE, cite
+from plotllm.model.prompting import ABSENT, COLOURLESS, UNSURE, cite
 from plotllm.model.tokenizer import part_token
 
 PLAIN = Qualifiers()

@@ -12,7 +12,7 @@ from plotllm.data.generated import wordings as words
 from plotllm.data.generated.dialogues import OTHER, UNNAMED, Facts, Writer
 from plotllm.data.labelled import LabelledShape, vocabulary_of
 from plotllm.model.config import ModelConfig, Prompts
-from plotllm.model.text import ABSENT, PART, UNSURE
+from plotllm.model.prompting import ABSENT, PART, UNSURE
 from plotllm.model.tokenizer import JsonPieces
 
 

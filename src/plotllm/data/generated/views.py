@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from plotllm.data.facing import facing
+from plotllm.data.corpus import Naming
 from plotllm.data.generated.dialogues import Facts
-from plotllm.data.labelled import LabelledShape
-from plotllm.data.layout import PartLayout
-from plotllm.data.naming import Naming
+from plotllm.data.labelled import LabelledShape, facing
+from plotllm.data.part_layout import PartLayout
 from plotllm.geometry.patches import Patches
 from plotllm.geometry.surface import Surface
 from plotllm.model.config import ModelConfig
-from plotllm.model.encoding import Encoding, patches_for
+from plotllm.model.featuriser import Encoding, patches_for
 
 KEPT_POINTS = 2048  # enough to tell which slots are "the left leg"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from plotllm.model.text import list_slots
+from plotllm.model.prompting import list_slots
 from plotllm.model.tokenizer import part_token
 
 

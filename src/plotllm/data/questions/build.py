@@ -17,7 +17,7 @@ from plotllm.errors import DataError, SettingError, ShapeError
 from plotllm.files import Shape
 from plotllm.geometry.patches import Patches
 from plotllm.model.config import EncoderConfig
-from plotllm.model.encoding import Encoding, Featuriser
+from plotllm.model.featuriser import Encoding, Featuriser
 from plotllm.progress import note, progress
 from plotllm.ranks import Ranks
 from plotllm.records import read_json, write_json

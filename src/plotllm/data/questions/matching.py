@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from plotllm.data.annotations import CAPTION_TO_SLOTS, SLOTS_TO_CAPTION
+from plotllm.data.part_layout import Overlap, PartSlots
 from plotllm.data.questions.sources import Labelled, Labels
-from plotllm.data.slots import Overlap, PartSlots
 from plotllm.errors import ShapeError
 from plotllm.files import Shape
 from plotllm.geometry.alignment import ICP_ROUNDS
 from plotllm.geometry.patches import Patches, claiming_patches
 from plotllm.model.config import EncoderConfig, Prompts
-from plotllm.model.encoding import Encoding, patches_for
-from plotllm.model.text import list_slots
+from plotllm.model.featuriser import Encoding, patches_for
+from plotllm.model.prompting import list_slots
 from plotllm.model.tokenizer import part_token
 
 WORST_RMSE = 0.08

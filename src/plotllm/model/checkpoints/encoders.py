@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
 
 import torch
 
@@ -15,18 +14,19 @@ from plotllm.model.checkpoints.tensor_files import open_tensor_file
 from plotllm.model.checkpoints.weights import fill, read_weights, write_weights
 from plotllm.model.config import EncoderConfig, MaskConfig, ModelConfig
 from plotllm.model.encoder import PointEncoder
-from plotllm.model.encoding import Featuriser
-from plotllm.model.segmenter import Segmenter
-from plotllm.records import read_json, write_json
+from plotllm.model.featuriser import Featuriser
+from plotllm.model.mask_head import Segmenter
+from plotllm.records import read_versioned, write_json
 from plotllm.settings import Settings
 
 MANIFEST = "encoder.json"
+FORMAT_VERSION = 2  # 2 added the segmenter
 SEGMENTER = "segmenter."
 POINT_BERT = "point_bert_v1.2.pt"
 
 
 class Manifest(Settings):
-    format_version: Literal[1, 2] = 2
+    format_version: int = FORMAT_VERSION
     encoder: EncoderConfig
     masks: MaskConfig | None = None  # describes the segmenter, if one was trained with it
 
@@ -41,8 +41,7 @@ def save_encoder(encoder: PointEncoder, folder: Path, segmenter: Segmenter | Non
 
 def load_segmenter(source: Source) -> Segmenter | None:
     """Return the segmenter that was pretrained with an encoder, if any."""
-    path = source.folder / MANIFEST
-    manifest = Manifest.parse(read_json(path), source.name) if path.exists() else None
+    manifest = _read_manifest(source) if (source.folder / MANIFEST).exists() else None
     if manifest is None or manifest.masks is None:
         return None
     segmenter = Segmenter(manifest.encoder.width, manifest.masks)
@@ -61,7 +60,7 @@ def load_featuriser(
     """Read only the encoder. `k` and `recipe` default to the model's own, or else the release's."""
     rename: Callable[[str], str]
     if (source.folder / MANIFEST).exists():
-        config = ModelConfig(encoder=Manifest.parse(read_json(source.folder / MANIFEST), source.name).encoder)
+        config = ModelConfig(encoder=_read_manifest(source).encoder)
         stored, rename = read_weights(source.folder), str
     elif is_whole_model(source):
         config, _, _, stored_name = describe(source, group_patches=False)
@@ -76,6 +75,10 @@ def load_featuriser(
     chosen = {"k": config.k if k is None else k, "partition": recipe or config.partition}
     config = ModelConfig.parse({**config.model_dump(), **chosen}, "options")
     return Featuriser(encoder.to(device).requires_grad_(False).eval(), config.k, config.partition)
+
+
+def _read_manifest(source: Source) -> Manifest:
+    return Manifest.parse(read_versioned(source.folder / MANIFEST, FORMAT_VERSION), source.name)
 
 
 def _in_point_bert(name: str) -> str:

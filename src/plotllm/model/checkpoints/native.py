@@ -8,11 +8,10 @@ from typing import Any, Literal
 from torch import Tensor
 
 from plotllm.atomic import atomic_path, check_new_folder
-from plotllm.errors import ModelError
 from plotllm.model.checkpoints.weights import distinct_state, write_weights
 from plotllm.model.config import ModelConfig
 from plotllm.model.network import Network
-from plotllm.records import read_json, write_json
+from plotllm.records import read_versioned, write_json
 from plotllm.settings import Settings
 
 MANIFEST = "plotllm.json"
@@ -28,13 +27,7 @@ class Manifest(Settings):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    values = read_json(folder / MANIFEST)
-    version = values.get("format_version") if isinstance(values, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise ModelError(
-            f"{folder} has format version {version}; this plotllm reads up to {FORMAT_VERSION}. Upgrade it"
-        )
-    return Manifest.parse(values, folder / MANIFEST)
+    return Manifest.parse(read_versioned(folder / MANIFEST, FORMAT_VERSION), folder / MANIFEST)
 
 
 def save_network(network: Network, folder: Path, state: Mapping[str, Tensor] | None = None) -> None:

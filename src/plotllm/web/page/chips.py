@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nicegui import ui
 
-from plotllm.model.text import CITATION, cited_slots
+from plotllm.model.prompting import CITATION, cited_slots
 from plotllm.web import schemas
 from plotllm.web.page.stage import Light, Stage, colour
 

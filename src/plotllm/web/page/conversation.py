@@ -7,7 +7,7 @@ import anyio
 from nicegui import ui
 
 from plotllm.inference.results import reading_note
-from plotllm.model.text import PART, UNSURE, list_slots
+from plotllm.model.prompting import PART, UNSURE, list_slots
 from plotllm.web import schemas
 from plotllm.web.page.chips import Chip, draw_chip, split_citations
 from plotllm.web.page.selection import Selection

@@ -2,7 +2,7 @@
 
 from nicegui import ui
 
-from plotllm.model.text import list_slots
+from plotllm.model.prompting import list_slots
 from plotllm.web.limits import MAX_CHARACTERS
 from plotllm.web.page.conversation import Conversation
 from plotllm.web.page.selection import Selection

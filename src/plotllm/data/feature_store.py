@@ -12,9 +12,9 @@ import numpy as np
 
 from plotllm.atomic import atomic_path
 from plotllm.errors import DataError
-from plotllm.geometry.regions import Regions
-from plotllm.model.encoding import Encoding
-from plotllm.records import read_json, write_json
+from plotllm.geometry.partition import Regions
+from plotllm.model.featuriser import Encoding
+from plotllm.records import read_json, read_versioned, write_json
 
 MANIFEST = "store.json"
 FORMAT_VERSION = 1
@@ -24,9 +24,7 @@ CENTER_STEPS = 32767  # centres lie within the unit ball, so int16 holds them to
 
 def read_manifest(folder: Path, signature: Mapping[str, Any]) -> dict[str, Any]:
     """Read a store's manifest, and refuse it unless it agrees with `signature`."""
-    manifest = read_json(folder / MANIFEST)
-    if manifest["format_version"] > FORMAT_VERSION:
-        raise DataError(f"{folder} was written by a newer plotllm; upgrade to read it")
+    manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION)
     if differs := [
         f"{key} {manifest.get(key)} (not {value})"
         for key, value in signature.items()

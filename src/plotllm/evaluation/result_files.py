@@ -6,9 +6,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from plotllm.evaluation.benchmark_results import Item
 from plotllm.evaluation.benchmarks import C2S, GRIN, OBJAVERSE, S2C, Benchmark
 from plotllm.evaluation.judge import Judge, Verdict
-from plotllm.evaluation.results import Item
 
 Record = dict[str, Any]
 Columns = Mapping[str, Sequence[Any]]

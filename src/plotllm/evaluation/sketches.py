@@ -1,4 +1,7 @@
-"""The examples' points and slots. They are kept with the results, so `compare` needs no model or data."""
+"""The best and the worst answers, with their objects' points and slots.
+
+These are kept with the results, so `compare` needs no model or data.
+"""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -15,17 +18,42 @@ from plotllm.data.features import EncodedShapes, Features
 from plotllm.data.questions.sources import open_labelled
 from plotllm.data.shapes import Shapes
 from plotllm.errors import DataError, ShapeError
-from plotllm.evaluation.report.examples import extremes
-from plotllm.evaluation.results import Result
-from plotllm.evaluation.tasks import Task
+from plotllm.evaluation.benchmark_results import Result
+from plotllm.evaluation.question_sets import Task
+from plotllm.evaluation.statistics import row_means
 from plotllm.files import Part, point_shape
 from plotllm.files.picture.views import render_views
 from plotllm.geometry.patches import claiming_patches
 from plotllm.model.config import EncoderConfig
-from plotllm.model.encoding import patches_for
+from plotllm.model.featuriser import patches_for
 from plotllm.records import digest
 
+SHOWN = 4  # of the best answers, and of the worst
+# The first of these that a result has ranks its rows.
+RANKED_BY = ("jaccard", "sbert_similarity", "simcse_similarity", "meteor", "word_f1", "rouge-l", "bleu-1")
+
 WIDTH, HEIGHT, GAP = 1300, 300, 30  # of four views; pictures keep the first two, front and back
+
+
+def ranking_metric(result: Result) -> str:
+    return next(metric for metric in RANKED_BY if metric in result.scores)
+
+
+def extremes(result: Result) -> tuple[list[int], list[int]]:
+    """Return the rows with the best and the worst first run, which is the run shown; no object twice."""
+    order = np.argsort(-row_means(result.scores[ranking_metric(result)][:1]), kind="stable").tolist()
+    half = (len(order) + 1) // 2
+    best = _varied(order[:half], result, set())
+    return best, _varied(order[half:][::-1], result, {result.items[row].object_id for row in best})
+
+
+def _varied(rows: list[int], result: Result, seen: set[str]) -> list[int]:
+    chosen: list[int] = []
+    for row in rows:
+        if len(chosen) < SHOWN and (object_id := result.items[row].object_id) not in seen:
+            seen.add(object_id)
+            chosen.append(row)
+    return chosen
 
 
 @dataclass(frozen=True, eq=False)

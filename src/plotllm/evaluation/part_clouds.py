@@ -15,13 +15,13 @@ from plotllm.data.generated import phrases
 from plotllm.data.generated.dialogues import Facts, Writer
 from plotllm.data.generated.wordings import read_tables
 from plotllm.data.labelled import LabelledShape, vocabulary_of
-from plotllm.evaluation.meshes import LEAST_POINTS
+from plotllm.evaluation.slot_scores import LEAST_POINTS
 from plotllm.evaluation.statistics import summary
 from plotllm.geometry.cloud import Cloud
 from plotllm.inference.model import Model
 from plotllm.inference.object import Object
-from plotllm.metrics.slots import jaccard
-from plotllm.metrics.words import named_parts
+from plotllm.metrics.captions import named_parts
+from plotllm.metrics.overlap import jaccard
 from plotllm.progress import progress
 
 HELD_OUT = Path(__file__).with_name("held_out.toml")

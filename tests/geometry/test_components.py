@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from plotllm.parts.shells import components
+from plotllm.geometry.graph import components
 
 
 @given(st.integers(0, 2**32), st.integers(1, 300), st.floats(0, 2))

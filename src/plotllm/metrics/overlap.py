@@ -1,12 +1,31 @@
-"""Overlap of slot sets with true masks (Appendix F), from point counts alone.
+"""How well predicted slots overlap the true ones, as sets and by their points (Appendix F).
 
 `sizes` (K,) counts each slot's points, and `shared` (K, S) those that it shares with each part.
 Slots that the object does not have cover nothing.
 """
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Hashable, Iterable
 
 import numpy as np
+
+_TOKEN = re.compile(r"<part_\d+>", re.ASCII)
+
+
+def slot_tokens(text: str) -> set[str]:
+    """Return the tokens that the paper's scorer compares. To it, `<part_07>` is not `<part_7>`."""
+    return set(_TOKEN.findall(text.lower()))
+
+
+def jaccard(predicted: Iterable[Hashable], gold: Iterable[Hashable]) -> float:
+    """Return intersection over union; 0 if either set is empty."""
+    predicted, gold = set(predicted), set(gold)
+    return len(predicted & gold) / max(len(predicted | gold), 1)
+
+
+def exact_match(predicted: Iterable[Hashable], gold: Iterable[Hashable]) -> bool:
+    gold = set(gold)
+    return bool(gold) and set(predicted) == gold
 
 
 def mask_iou(slots: Collection[int], part: int, shared: np.ndarray, sizes: np.ndarray) -> float:

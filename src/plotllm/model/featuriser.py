@@ -11,9 +11,8 @@ from torch import Tensor
 
 from plotllm.errors import ShapeError
 from plotllm.geometry.cloud import Cloud, Up
-from plotllm.geometry.partition import partition
+from plotllm.geometry.partition import Regions, partition
 from plotllm.geometry.patches import Patches, make_patches
-from plotllm.geometry.regions import Regions
 from plotllm.model.config import EncoderConfig
 from plotllm.model.encoder import PointEncoder
 

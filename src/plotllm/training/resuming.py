@@ -18,7 +18,7 @@ from plotllm.atomic import atomic_path
 from plotllm.errors import ModelError, TrainingError
 from plotllm.model.checkpoints.tensor_files import open_tensor_file
 from plotllm.ranks import Ranks
-from plotllm.records import read_json, write_json
+from plotllm.records import read_versioned, write_json
 
 FORMAT_VERSION = 1
 
@@ -51,9 +51,7 @@ class Checkpoints:
         """Load the last complete checkpoint and return its step; 0 if there is none."""
         if not (self.folder / "checkpoint.json").exists():
             return 0
-        index = read_json(self.folder / "checkpoint.json")
-        if index["format_version"] > FORMAT_VERSION:
-            raise TrainingError(f"{self.folder} was written by a newer plotllm; upgrade to resume it")
+        index = read_versioned(self.folder / "checkpoint.json", FORMAT_VERSION)
         if index["ranks"] != self.ranks.size:
             raise TrainingError(
                 f"{self.folder} was written by {index['ranks']} processes; resume with as many"

@@ -1,4 +1,4 @@
-"""Filling in the report's page."""
+"""The report: one HTML file, with its tables, scaling curve (Figure 6) and pictures inside."""
 
 import io
 from base64 import b64encode
@@ -9,17 +9,14 @@ from pathlib import Path
 from PIL import Image
 
 from plotllm.atomic import atomic_path
-from plotllm.evaluation.benchmarks import C2S, S2C, Benchmark
-from plotllm.evaluation.entries import Entry
-from plotllm.evaluation.report.curve import scaling_curve
-from plotllm.evaluation.report.examples import extremes, ranking_metric
-from plotllm.evaluation.report.sketches import Sketch
-from plotllm.evaluation.results import Item, Result
-from plotllm.evaluation.tables import METRICS, measured, tables
-from plotllm.evaluation.terminal import LEGEND
+from plotllm.errors import SettingError
+from plotllm.evaluation.benchmark_results import PAPER, Entry, Item, Result
+from plotllm.evaluation.benchmarks import BENCHMARKS, C2S, S2C, Benchmark
+from plotllm.evaluation.sketches import Sketch, extremes, ranking_metric
+from plotllm.evaluation.tables import LEGEND, METRICS, measured, tables
 from plotllm.extras import require
 from plotllm.files import part_colour
-from plotllm.model.text import cited_slots
+from plotllm.model.prompting import cited_slots
 
 SLOT_GROUPS = ("predicted, not gold", "gold, missed", "correct")  # in the palette's orange, blue and green
 
@@ -44,7 +41,7 @@ def write_report(path: Path, entries: Sequence[Entry], shares: Sequence[float] =
     templates = jinja.Environment(
         loader=jinja.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja.StrictUndefined
     )
-    page = templates.get_template("page.html").render(
+    page = templates.get_template("html_report.html").render(
         labels=[entry.label for entry in entries if entry.results] or [entry.label for entry in entries],
         legend=LEGEND,
         curve=_data_url("svg+xml", scaling_curve(entries, shares)) if shares else None,
@@ -95,3 +92,39 @@ def _embedded(image: Image.Image) -> str:
 
 def _data_url(kind: str, data: bytes) -> str:
     return f"data:image/{kind};base64,{b64encode(data).decode()}"
+
+
+def scaling_curve(entries: Sequence[Entry], shares: Sequence[float]) -> bytes:
+    """Return an SVG of each benchmark's main scores against the share of part questions trained on."""
+    evaluated = [entry for entry in entries if entry.results]
+    if len(shares) != len(evaluated):
+        raise SettingError(f"--shares needs a number for each of the {len(evaluated)} evaluations")
+    points = sorted(zip(shares, evaluated, strict=True), key=lambda point: point[0])
+    panels = [
+        (name, metric)
+        for name, result in evaluated[0].results.items()
+        for metric in (ranking_metric(result), "judge")
+        if all(metric in entry.estimates.get(name, {}) for entry in evaluated)
+    ]
+    if not panels:
+        raise SettingError("--shares needs evaluations that have a benchmark and its metrics in common")
+    columns = min(len(panels), 3)
+    rows = -(-len(panels) // columns)
+    figure = require("matplotlib.figure", "eval").Figure((4.2 * columns, 3.2 * rows), layout="constrained")
+    for number, (name, metric) in enumerate(panels, 1):
+        axes = figure.add_subplot(rows, columns, number)
+        found = [entry.estimates[name][metric] for _, entry in points]
+        x, means = [share for share, _ in points], [each.mean for each in found]
+        axes.plot(x, means, "o-", color="#0072b2", label="Measured, 95% over objects")
+        bounds = zip(*(each.interval or (each.mean, each.mean) for each in found), strict=True)
+        axes.fill_between(x, *bounds, color="#0072b2", alpha=0.15, linewidth=0)
+        if reported := PAPER["scaling"].get(name, {}).get(metric):
+            label = f"Paper, on {BENCHMARKS[name].dataset}"
+            axes.plot(PAPER["scaling"]["shares"], reported, "s--", color="#888", markersize=4, label=label)
+        axes.set(
+            title=BENCHMARKS[name].title, xlabel="Share of the part questions (%)", ylabel=METRICS[metric][0]
+        )
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False, fontsize=8)
+    figure.savefig(svg := io.BytesIO(), format="svg")
+    return svg.getvalue()

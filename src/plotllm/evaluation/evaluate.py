@@ -1,7 +1,8 @@
 """`plotllm eval`: from a model and a dataset to result files and a report."""
 
 import re
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +12,114 @@ from pydantic import NonNegativeInt, PositiveInt
 from plotllm.atomic import locked
 from plotllm.data.questions.sources import PartVerse
 from plotllm.errors import OutputError, SettingError
+from plotllm.evaluation import result_files
 from plotllm.evaluation.answering import Question, answer, decoding_for
-from plotllm.evaluation.benchmarks import C2S, S2C
-from plotllm.evaluation.caption_scores import Scoring
-from plotllm.evaluation.dataset import QuestionSet, find_question_sets
-from plotllm.evaluation.entries import Entry
-from plotllm.evaluation.recording import Recorder
-from plotllm.evaluation.report.page import write_report
-from plotllm.evaluation.report.sketches import save_sketches
-from plotllm.evaluation.results import Evaluation
-from plotllm.evaluation.tasks import Task
+from plotllm.evaluation.benchmark_results import Entry, Evaluation, Result
+from plotllm.evaluation.benchmarks import C2S, GRIN, S2C
+from plotllm.evaluation.caption_scores import Captions, Scoring
+from plotllm.evaluation.html_report import write_report
+from plotllm.evaluation.judge import Judge
+from plotllm.evaluation.question_sets import QuestionSet, Task, find_question_sets
+from plotllm.evaluation.sketches import save_sketches
+from plotllm.evaluation.slot_scores import Probe, slot_result
 from plotllm.inference.model import Model
+from plotllm.metrics.captions import CaptionScorer
+from plotllm.metrics.overlap import union_iou
+from plotllm.model.prompting import cited_slots
 from plotllm.progress import note
 from plotllm.ranks import Ranks
 from plotllm.records import digest, read_json, write_json
 from plotllm.settings import Settings
 
+Run = Sequence[Question]
+
 SETTINGS = "settings.json"
 DEFAULT_FOLDER = Path("runs/evaluation")
+
+
+@dataclass(frozen=True)
+class Recorder:
+    folder: Path
+    model: Model
+    seed: int
+    tokens: Mapping[Question, list[int]]
+
+    def slots(self, task: Task, run: Run, probed: Run | None) -> Result:
+        answers, notes = self._texts(run), self._notes(task, [run])
+        probe = Probe(probed[0].labels or (), self._texts(probed)) if probed else None
+        if probe:
+            notes.append(f"The probe labels the regions, in order, {', '.join(map(str, probe.labels))}.")
+        result = slot_result(task.items, answers, self.model.config.k, task.masks, probe, notes)
+        self._write(task, run, 1, {**result_files.slot_columns(result.scores), **_geometric(task, answers)})
+        return result
+
+    def captions(self, task: Task, runs: Sequence[Run], scorer: CaptionScorer, judge: Judge | None) -> Result:
+        captions = Captions(task.benchmark, task.items, list(map(self._texts, runs)), self._notes(task, runs))
+        if task.benchmark is S2C and task.questions.manifest:
+            captions.score_naming([row.turns[1] for row in task.questions.rows])
+        paths = [self._write(task, run, i + 1, _columns(task, captions, i)) for i, run in enumerate(runs)]
+        captions.score(
+            scorer, [result_files.evaluated_path(path, result_files.TRADITIONAL) for path in paths]
+        )
+        if judge is not None:
+            captions.judge(judge, paths, self.folder)
+        return captions.result()
+
+    def _texts(self, run: Run) -> list[str]:
+        return [self.model.network.text.tokenizer.decode(self.tokens[each]) for each in run]
+
+    def _notes(self, task: Task, runs: Sequence[Run]) -> list[str]:
+        ends = [self.tokens[each][-1] for run in runs for each in run]
+        cut = len(ends) - ends.count(self.model.network.text.stop_id)
+        return [*task.notes, *[f"{cut} of the {len(ends)} answers were cut at the token limit."] * bool(cut)]
+
+    def _write(self, task: Task, run: Run, number: int, columns: result_files.Columns) -> Path:
+        path = self.folder / result_files.predictions_name(task.benchmark, task.questions.file, number)
+        settings = {
+            "model": self.model.name,
+            "annotations": str(task.questions.file),
+            "k": self.model.config.k,
+            **vars(run[0].decoding),
+            "seed": self.seed,
+            "run_id": number,
+        }
+        write_json(
+            path, result_files.predictions(task.benchmark, task.items, self._texts(run), columns, settings)
+        )
+        return path
+
+
+def _columns(task: Task, captions: Captions, run: int) -> result_files.Columns:
+    if task.benchmark is S2C:
+        return {name: captions.scores[name][run] for name in ("word_f1", "exact_norm_match")}
+    if task.benchmark is GRIN:
+        rows = task.rows
+        return {
+            "human_prompt": [row.turns[0] for row in rows],
+            "conversation_type": [row.kind for row in rows],
+        }
+    return {}
+
+
+def _geometric(task: Task, answers: Sequence[str]) -> result_files.Columns:
+    """The release's IoU between the predicted and the gold slots, in which bare numbers count as slots."""
+    sources = {row.object_id: source for row, source in zip(task.rows, task.sources, strict=True)}
+    patch_counts = {each: np.bincount(source[each].regions.labels) for each, source in sources.items()}
+    points, patches = [], []
+    for row, text in zip(task.rows, answers, strict=True):
+        pair = (
+            cited_slots(text) or list(map(int, re.findall(r"\b\d{1,9}\b", text))),
+            cited_slots(row.turns[1]),
+        )
+        overlap = task.overlaps.get(row.object_id)
+        points.append(union_iou(*pair, overlap.slot_sizes) if overlap else None)
+        patches.append(union_iou(*pair, patch_counts[row.object_id]))
+    assignment = ["pointbert_group"] * len(answers)
+    return {
+        "geometric_iou_points": points,
+        "geometric_iou_patches": patches,
+        "point_patch_assign": assignment,
+    }
 
 
 class Options(Settings):
