@@ -300,15 +300,20 @@ class GeneralModel(Model):
             )
         return load("bundled", self.device)._point_model
 
-    def _open_shape(self, shape: Shape, up: Up | None, first_center: int | None) -> Object:
+    def place(self, shape: Shape, up: Up | None) -> Placement:
+        """Stand a shape upright, set its clutter aside and choose its points."""
         if (origin := _up_origin(shape, up)) == "assumed":
             origin, clutter = "estimated", find_clutter(shape, None)
             up = _estimated_up(self.eyes, shape, clutter)
         else:
             up = shape.up if up is None else up
             clutter = find_clutter(shape, z_up_rotation(up)[2])
-        patches, config = self._patches(shape, up, clutter), self.config
-        placed = Placement(shape, up_axis(up), origin, clutter, patches)
+        return Placement(shape, up_axis(up), origin, clutter, self._patches(shape, up, clutter))
+
+    def _open_shape(self, shape: Shape, up: Up | None, first_center: int | None) -> Object:
+        placed, config = self.place(shape, up), self.config
+        patches = placed.patches
+        assert patches is not None
         seen = self.eyes.look(shape, patches, placed.aside)
         features = seen.features[seen.cells.of_point[patches.center_rows]]
         regions = partition(patches.centers, features, config.k, config.partition)

@@ -79,9 +79,11 @@ class Cells:
     measures: np.ndarray  # float32 (C, MEASURES)
 
     @classmethod
-    def of(cls, points: Marks, areas: np.ndarray, normals: np.ndarray, seen: np.ndarray) -> "Cells":
+    def of(
+        cls, points: Marks, areas: np.ndarray, normals: np.ndarray, seen: np.ndarray, most: int = CELLS
+    ) -> "Cells":
         """`seen` (V, N) says how well each view shows each point."""
-        seeds, all_apart = _spread_seeds(*points.columns(), min(CELLS, len(areas)))
+        seeds, all_apart = _spread_seeds(*points.columns(), min(most, len(areas)))
         rows, apart = _lowest(all_apart, BLENDED)
         rows[seeds, 0] = np.arange(len(seeds))
         own, count, size = rows[:, 0], len(seeds), len(areas)

@@ -15,10 +15,10 @@ from plotllm.geometry.cloud import AXES
 from plotllm.geometry.patches import Patches, make_patches
 from plotllm.parts.cells import Cells, Marks, point_areas
 from plotllm.parts.finder import Lifted
-from plotllm.parts.head import Grouping
+from plotllm.parts.head import Grouping, Sight
 from plotllm.parts.knowledge import TAUGHT, Expectation, Knowledge, Words
 from plotllm.parts.lifting import Borders
-from plotllm.parts.looking import PICTURE_SIZE, Look, Towers, affordable
+from plotllm.parts.looking import CAREFUL, Gaze, Look, Towers, affordable
 from plotllm.parts.rendering import Scene, standard_cameras
 from plotllm.parts.shells import Shells
 from plotllm.parts.upright import Glance
@@ -109,21 +109,31 @@ class Eyes:
         logits += [HABIT_ODDS * (axis == shape.up) + COMMON_ODDS * (axis in ("y", "z")) for axis in AXES]
         return AXES[logits.argmax()]
 
-    @torch.no_grad()
     def look(self, shape: Shape, patches: Patches, aside: Lifted | None) -> Impression:
+        return self.observe(shape, patches, aside, CAREFUL)[0]
+
+    @torch.no_grad()
+    def observe(
+        self, shape: Shape, patches: Patches, aside: Lifted | None, gaze: Gaze
+    ) -> tuple[Impression, Look, Sight]:
+        """Also return what the impression was made from, which is too large for every object to keep."""
         scene, shells = Scene.of(shape, patches, aside), Shells.of(shape) if shape.kind == "mesh" else None
-        pictures, points = scene.pictures(standard_cameras(), PICTURE_SIZE), Marks.of(shape, shells, patches)
+        pictures = scene.pictures(standard_cameras(gaze.cameras), gaze.picture_size)
+        points = Marks.of(shape, shells, patches)
         seen = np.stack([each.seen for each in pictures])
         areas = point_areas(shape, patches)
-        cells = Cells.of(points, areas, scene.normals, seen)
-        look = Look.at(self.towers, patches.xyz, affordable(pictures))
+        cells = Cells.of(points, areas, scene.normals, seen, gaze.cells)
+        look = Look.at(self.towers, patches.xyz, affordable(pictures, gaze), gaze)
         sight = look.sight(cells)
         grouping = self.knowledge.head.group(sight)
         alike = [sight.looks - sight.areas @ sight.looks, grouping.together.sigmoid()]
         features = torch.cat([torch.nn.functional.normalize(each, dim=1) for each in alike], dim=1)
         expected = self.knowledge.expect(self.knowledge.kind_logits(look.summary))
-        return Impression(
-            self, cells, areas, grouping, expected, Borders(points, shells), features.cpu().numpy()
+        borders = Borders(points, shells)
+        return (
+            Impression(self, cells, areas, grouping, expected, borders, features.cpu().numpy()),
+            look,
+            sight,
         )
 
     def _read_new(self, text: str) -> tuple[Tensor, Tensor]:

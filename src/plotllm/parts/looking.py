@@ -13,15 +13,14 @@ from torch import Tensor
 
 from plotllm.errors import ModelError
 from plotllm.geometry.search import PointIndex
-from plotllm.parts.cells import Cells
+from plotllm.parts.cells import CELLS, Cells
 from plotllm.parts.head import Sight
-from plotllm.parts.rendering import Picture
+from plotllm.parts.rendering import CAMERAS, Picture
 from plotllm.parts.towers import SIGLIP_GRID, Dino, MiniLM, Siglip, Tokens, Weights
 from plotllm.progress import note
 
 PICTURE_SIZE = 448
 DINO_GRID = 18
-MOST_SQUARES, SPARE_VIEWS = 750, (7, 5)  # the second view from below, and the second from above
 BORROWED = 0.05  # how much a hidden point's copy of its neighbour counts
 
 SIGLIP, DINO, MINILM = (
@@ -34,6 +33,21 @@ DOWNLOADS = {  # the files of each, and their size
     DINO: (("model.safetensors",), "88 MB"),
     MINILM: (("tokenizer.json", "model.safetensors"), "91 MB"),
 }
+
+
+@dataclass(frozen=True)
+class Gaze:
+    """How closely to look. The head was trained on these defaults."""
+
+    cameras: Sequence[tuple[int, int]] = CAMERAS
+    spare_views: Sequence[int] = (7, 5)  # the second view from below, and the second from above
+    most_squares: int = 750  # of SigLIP's, past which spare views are left out
+    picture_size: int = PICTURE_SIZE
+    dino_grid: int = DINO_GRID
+    cells: int = CELLS
+
+
+CAREFUL = Gaze()
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +82,9 @@ class Look:
     looks: Tokens
 
     @classmethod
-    def at(cls, towers: Towers, points: np.ndarray, pictures: Sequence[Picture]) -> "Look":
+    def at(
+        cls, towers: Towers, points: np.ndarray, pictures: Sequence[Picture], gaze: Gaze = CAREFUL
+    ) -> "Look":
         pixels = np.stack([each.pixels for each in pictures])
         words = towers.siglip.look(pixels, covered_squares(pictures, SIGLIP_GRID))
         return cls(
@@ -76,7 +92,7 @@ class Look:
             points,
             pictures,
             words,
-            towers.dino.look(pixels, covered_squares(pictures, DINO_GRID)),
+            towers.dino.look(pixels, covered_squares(pictures, gaze.dino_grid)),
         )
 
     @property
@@ -117,11 +133,11 @@ class Look:
         return sources, seen[:, sources] * np.where(shows, 1, BORROWED).astype(np.float32)
 
 
-def affordable(pictures: Sequence[Picture]) -> list[Picture]:
+def affordable(pictures: Sequence[Picture], gaze: Gaze = CAREFUL) -> list[Picture]:
     """A compact object fills its views, which makes them slow, and hides little of itself. It gets fewer."""
     kept, squares = list(range(len(pictures))), covered_squares(pictures, SIGLIP_GRID).sum(axis=(1, 2))
-    for spare in SPARE_VIEWS:
-        if squares[kept].sum() > MOST_SQUARES:
+    for spare in gaze.spare_views:
+        if squares[kept].sum() > gaze.most_squares:
             kept.remove(spare)
     return [pictures[each] for each in kept]
 

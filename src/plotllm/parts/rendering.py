@@ -95,8 +95,8 @@ class Scene:
         return Picture(pixels, np.isfinite(depth), (points[:, :2] + 0.5) / size, seen.astype(np.float32))
 
 
-def standard_cameras() -> list[np.ndarray]:
-    return [camera(*angles) for angles in CAMERAS]
+def standard_cameras(angles: Sequence[tuple[int, int]] = CAMERAS) -> list[np.ndarray]:
+    return [camera(*each) for each in angles]
 
 
 def tangent_planes(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
