@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from plotllm.geometry.partition import Regions, partition
     from plotllm.inference.answer import Answer
     from plotllm.inference.chat import Chat
+    from plotllm.inference.editor import Editor
     from plotllm.inference.model import Model, load
     from plotllm.inference.object import Object
     from plotllm.inference.results import Selection, Selections
@@ -25,6 +26,7 @@ _HOMES = {
     "Answer": "inference.answer",
     "Chat": "inference.chat",
     "Cloud": "geometry.cloud",
+    "Editor": "inference.editor",
     "Model": "inference.model",
     "Object": "inference.object",
     "Regions": "geometry.partition",
@@ -39,6 +41,7 @@ __all__ = [
     "Answer",
     "Chat",
     "Cloud",
+    "Editor",
     "Model",
     "Object",
     "PlotLLMError",

@@ -14,6 +14,7 @@ from plotllm.errors import ModelError, PromptError
 from plotllm.geometry.partition import Regions
 from plotllm.inference.answer import Answer
 from plotllm.inference.chat import Chat
+from plotllm.inference.editor import Editor
 from plotllm.inference.placement import Divided, Placement
 from plotllm.inference.results import Selection, Selections, Showable
 from plotllm.inference.speakers import LanguageModel, Reply, Speaker
@@ -160,6 +161,14 @@ class Object(Divided, Showable):
         return Selection(
             name, self.layout.slots_of(found.mask) or np.unique(touched).tolist(), self, "", found
         )
+
+    def piece_at(self, position: ArrayLike, name: str = "piece") -> Selection:
+        """Select the smallest natural piece at a position in the file's coordinates, as a click does."""
+        return Selection.of_spots(self, self.pieces.under(self.pieces.spot_at(position)), name)
+
+    def edit(self) -> Editor:
+        """Start a list of parts to correct by hand."""
+        return Editor(self)
 
     def refined(self, selections: Sequence[Selection]) -> list[Selection]:
         """Give named slots a finer mask. A large language model knows more words, so it may overrule that."""

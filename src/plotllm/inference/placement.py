@@ -15,6 +15,7 @@ from plotllm.geometry.surface import Surface
 from plotllm.parts.clutter import Clutter
 from plotllm.parts.finder import Found, Lifted
 from plotllm.parts.lifting import Borders, Lifting
+from plotllm.parts.natural_pieces import Pieces
 from plotllm.parts.selecting import Selector
 
 
@@ -76,6 +77,11 @@ class Divided:
         surface, labels = Surface(self.lifting.xyz, None, np.zeros((2, 2))), self.regions.labels
         slots = labels if self._patches is None else labels[self._patches.own_patches()]
         return PartLayout(surface, (), np.full(len(slots), -1), slots, self.k)
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        """What a click or a brush picks."""
+        return Pieces(self.lifting, self.layout)
 
     @cached_property
     def labels(self) -> np.ndarray:

@@ -16,6 +16,7 @@ from plotllm.inference.placement import Divided
 from plotllm.parts.finder import INSIDE, Found, Lifted
 from plotllm.parts.phrases import bare, tidy
 from plotllm.parts.selecting import pieces_of
+from plotllm.parts.similar import similar
 from plotllm.parts.vocabulary import singular
 
 if TYPE_CHECKING:
@@ -67,6 +68,34 @@ class Selection(Showable):
     # A finder's scores, over the model's own points. Without them, the mask is the union of the slots.
     found: Found | None = field(default=None, repr=False, compare=False)
     territory: np.ndarray | None = field(default=None, repr=False, compare=False)  # of an instance
+
+    @classmethod
+    def of_spots(
+        cls, whole: Divided, spots: np.ndarray, name: str, confidence: float | None = None
+    ) -> "Selection":
+        """Make a selection by hand, from a mask over the spots of `whole.pieces`."""
+        pieces = whole.pieces
+        found = Found(
+            pieces.points_of(spots).astype(np.float32),
+            name,
+            1.0 if confidence is None else confidence,
+            lift=lambda: pieces.lifted(spots.astype(np.float32)),
+        )
+        # A few small faces may hold none of the model's points.
+        slots = (
+            whole.layout.slots_of(found.mask) or np.unique(whole.layout.slots[pieces.nearest[spots]]).tolist()
+        )
+        return cls(name, slots, whole, "", found)
+
+    @property
+    def spots(self) -> np.ndarray:
+        return self.object.pieces.joined(self._lifted) > INSIDE
+
+    def similar(self) -> "Selection":
+        """Extend it to the pieces that are like it, as from one wheel to all four."""
+        whole = self.object
+        looks = None if whole.selector is None else whole.selector.finder.looks
+        return self.of_spots(whole, similar(whole.pieces, self.spots, looks), self.name)
 
     @property
     def unsure(self) -> bool:

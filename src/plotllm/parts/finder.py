@@ -66,6 +66,11 @@ class Finder(ABC):
         return None
 
     @property
+    def looks(self) -> np.ndarray | None:
+        """Features (N, ·) that are close for points that look alike, if the finder has any."""
+        return None
+
+    @property
     def oriented(self) -> PartLayout:
         """The layout, once the object's front is known."""
         return self.layout

@@ -49,6 +49,10 @@ class ViewFinder(Finder):
     def inventory(self) -> list[Found]:
         return self._inventory
 
+    @property
+    def looks(self) -> np.ndarray:
+        return self.seen.features[self.seen.cells.of_point]
+
     @cached_property
     def oriented(self) -> PartLayout:
         usual = dict.fromkeys([*self.names, *self._meanings.candidates])
