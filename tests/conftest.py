@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import sentencepiece
 import torch
 from hypothesis import settings
 from miniature import tiny_model
@@ -13,6 +14,7 @@ from small_data import write_named_meshes
 from plotllm.cli import main
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+REFERENCE = Path(__file__).with_name("reference")
 
 # Rounding depends on the number of threads, and tests compare this process with others that have one.
 torch.set_num_threads(1)
@@ -38,11 +40,27 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def make_checkpoint(shared):
+def reference_folder():
+    """Our synthetic cases, with the outputs of the authors' code."""
+    return REFERENCE
+
+
+@pytest.fixture(scope="session")
+def make_checkpoint(tmp_path_factory):
     """The reference's writer of miniature checkpoints in the released layout."""
-    spec = importlib.util.spec_from_file_location("make_checkpoint", shared / "reference/make_checkpoint.py")
+    spec = importlib.util.spec_from_file_location("make_checkpoint", REFERENCE / "make_checkpoint.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    module.HERE = SHARED / "reference"  # where it takes the tokenizer from
+    if not SHARED.is_dir():
+        module.HERE = tmp_path_factory.mktemp("tokenizer")
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(["any text"]),
+            model_prefix=module.HERE / "tokenizer",
+            model_type="char",
+            byte_fallback=True,
+            minloglevel=2,
+        )
     # The variants share most of their tensors, and making them is most of the work.
     make_tensor = module.make_tensor
     cached = functools.cache(lambda name, shape, salt, rows: make_tensor(name, list(shape), salt, rows))
@@ -51,8 +69,14 @@ def make_checkpoint(shared):
 
 
 @pytest.fixture(scope="session")
-def checkpoint(make_checkpoint, tmp_path_factory):
+def checkpoint(weights, shared):
     """checkpoint(variant, **options) is a folder that tests share, and must not change."""
+    return weights
+
+
+@pytest.fixture(scope="session")
+def weights(make_checkpoint, tmp_path_factory):
+    """As `checkpoint`, for tests that read no text: without ../shared, the tokenizer is not Llama's."""
 
     @functools.cache
     def write(variant, **options):
@@ -64,8 +88,8 @@ def checkpoint(make_checkpoint, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def cases(shared):
-    return shared / "reference/model_cases"
+def cases():
+    return REFERENCE / "model_cases"
 
 
 @pytest.fixture

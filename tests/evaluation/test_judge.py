@@ -65,9 +65,9 @@ def answer_in(prompt):
     return prompt.partition("Model-generated caption: ")[2].partition("\n")[0]
 
 
-def test_replies_are_read_as_the_reference_reads_them_except_for_its_faults(shared):
+def test_replies_are_read_as_the_reference_reads_them_except_for_its_faults(reference_folder):
     mended = {"decimal": 62.5, "space_before_hash": 60, "percent": 50, "format_echo": 55}
-    for case in read(shared / "reference/metric_cases.json")["judge_replies"]:
+    for case in read(reference_folder / "metric_cases.json")["judge_replies"]:
         assert read_reply(case["reply"])[0] == mended.get(case["name"], case["expected"]), case["name"]
 
 

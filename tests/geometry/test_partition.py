@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,14 +13,18 @@ from plotllm.geometry.graph import patch_graph, unit_rows
 from plotllm.geometry.growth import Level
 from plotllm.geometry.released_partition import fine_level
 
-
-@pytest.fixture(scope="module")
-def reference(shared):
-    return dict(np.load(shared / "reference/partition_cases.npz"))
+KEPT_CASES = [0, 5, 12, 22, 26, 39]  # those of the 40 that are in the repository
+arrays_of = functools.cache(lambda folder: dict(np.load(folder / "partition_cases.npz")))
 
 
-def case_of(reference, number):
-    case = {key: values[number] for key, values in reference.items()}
+@pytest.fixture(params=range(40))
+def reference(request, reference_folder):
+    """One case, its centres and its features."""
+    if request.param in KEPT_CASES:
+        folder, row = reference_folder, KEPT_CASES.index(request.param)
+    else:
+        folder, row = request.getfixturevalue("shared") / "reference", request.param
+    case = {key: values[row] for key, values in arrays_of(folder).items()}
     return case, case["centers"], case["features"].astype(np.float32)
 
 
@@ -26,9 +32,8 @@ def pieces(joined, members):
     return connected_components(joined[np.ix_(members, members)])[0]
 
 
-@pytest.mark.parametrize("number", range(40))
-def test_released_recipe_equals_the_reference_at_every_stage(reference, number):
-    case, centers, features = case_of(reference, number)
+def test_released_recipe_equals_the_reference_at_every_stage(reference):
+    case, centers, features = reference
     graph, gate = patch_graph(centers)
     assert gate == pytest.approx(case["gate"], rel=1e-14)
     assert np.array_equal(graph.matrix(), np.unpackbits(case["graph_bits"], axis=-1))
@@ -43,9 +48,8 @@ def test_released_recipe_equals_the_reference_at_every_stage(reference, number):
     np.testing.assert_allclose(regions.stats, case["stats_k16"], atol=1e-6)
 
 
-@pytest.mark.parametrize("number", range(40))
-def test_paper_recipe_is_balanced_and_connected(reference, number):
-    case, centers, features = case_of(reference, number)
+def test_paper_recipe_is_balanced_and_connected(reference):
+    case, centers, features = reference
     labels = plotllm.partition(centers, features, recipe="paper").labels
     sizes, joined = np.bincount(labels), np.unpackbits(case["graph_bits"], axis=-1)
     count, component = connected_components(joined)

@@ -18,8 +18,8 @@ from plotllm.metrics.overlap import exact_match, jaccard, mask_iou, oracle_slots
 
 
 @pytest.fixture(scope="module")
-def reference(shared):
-    return json.loads((shared / "reference/metric_cases.json").read_text())
+def reference(reference_folder):
+    return json.loads((reference_folder / "metric_cases.json").read_text())
 
 
 def test_slot_scores_equal_the_reference(reference):

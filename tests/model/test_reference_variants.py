@@ -9,18 +9,17 @@ from miniature import VARIANTS
 
 import plotllm
 from plotllm.data.packs import read_pack
-from plotllm.engines.growing_cache import TorchPrefix
 from plotllm.model.backbone import hidden_states
 from plotllm.model.checkpoints.released_layout import stored_name
 from plotllm.model.featuriser import PointBatch
-from plotllm.model.sharing import Packed
+from plotllm.model.sharing import Dialogue, Packed
 from plotllm.model.tokenizer import Markup
 
 
 @pytest.fixture(scope="module", params=VARIANTS)
-def variant(request, checkpoint, cases):
+def variant(request, weights, cases):
     name = request.param
-    model = plotllm.load(checkpoint(name), "cpu", "float32", group_patches=name == "grouping_only")
+    model = plotllm.load(weights(name), "cpu", "float32", group_patches=name == "grouping_only")
     return model, json.loads((cases / f"variants/{name}.json").read_text(encoding="utf-8"))
 
 
@@ -45,22 +44,36 @@ def test_point_block(variant, cases):
     np.testing.assert_allclose(block[stored["rows"]], stored["block"], atol=1e-4)
 
 
-def test_prompt_ids_and_logits(variant, cases):
+def after_prefix(case, network):
+    """Return the reference's own tokens and labels, so that the numbers are checked without a tokenizer."""
+    ids = expand(case["input_ids"])
+    start = ids.index(network.text.tokenizer.added["<point_end>"]) + 1
+    labelled = {i for span in case.get("label_spans", []) for i in range(*span)}
+    return ids[:start], Dialogue(ids[start:], [i in labelled for i in range(start, len(ids))])
+
+
+def test_token_ids_and_labels(variant, shared):
+    model, expected = variant
+    text = model.network.text
+    for case in [*expected["prompts"].values(), *expected["training"].values()]:
+        (prefix, wanted), ours = after_prefix(case, model.network), text.dialogue(turns_of(case))
+        assert (text.prefix(512), ours.ids) == (prefix, wanted.ids)
+        assert "label_spans" not in case or ours.labelled == wanted.labelled
+
+
+def test_logits(variant, cases):
     model, expected = variant
     network = model.network
     for case in expected["prompts"].values():
-        ids = network.text.dialogue(turns_of(case)).ids
-        assert network.text.prefix(512) + ids == expand(case["input_ids"])
-        prefix = TorchPrefix.compute(network, pack(cases, case["object"], network))
-        layout = prefix.layout.extended(
-            range(len(prefix), len(prefix) + len(ids)), [1] * len(ids), [1] * len(ids)
-        )
-        embeddings = network.llm.get_input_embeddings()(torch.tensor([ids]))
-        logits = network.logits(hidden_states(network.llm, embeddings, layout, prefix.fork())[0, -1:], None)
+        prefix_ids, prompt = after_prefix(case, network)
+        points = PointBatch.of([pack(cases, case["object"], network)], "cpu")
+        packed = Packed.of(prefix_ids, [[prompt]], "cpu")
+        hidden = hidden_states(network.llm, network.embed(packed.ids, points), packed.layout, None)
+        logits = network.logits(hidden[0, -1:], None)
         np.testing.assert_allclose(logits[0, case["top_ids"]], case["top_logits"], atol=1e-3)
 
 
-def test_greedy_answers(variant, cases):
+def test_greedy_answers(variant, cases, shared):
     model, expected = variant
     for case in expected["prompts"].values():
         *earlier, question = turns_of(case)
@@ -86,12 +99,12 @@ def freeze_text_embeddings(network):
     return network.llm.get_input_embeddings().register_forward_hook(detach)
 
 
-def test_labels_losses_and_gradients(variant, cases, request):
+def test_losses_and_gradients(variant, cases, request):
     model, expected = variant
     network, batch = model.network, expected["training_batch"]
     examples = [expected["training"][name] for name in batch["examples"]]
-    rows = [[network.text.dialogue(turns_of(example))] for example in examples]
-    packed = Packed.of(network.text.prefix(512), rows, "cpu")
+    prefixes, dialogues = zip(*(after_prefix(example, network) for example in examples), strict=True)
+    packed = Packed.of(prefixes[0], [[each] for each in dialogues], "cpu")
     if "embedding_rows_with_gradient" in batch:
         request.addfinalizer(freeze_text_embeddings(network).remove)
     network.requires_grad_(True)
@@ -102,12 +115,7 @@ def test_labels_losses_and_gradients(variant, cases, request):
     network.requires_grad_(False)
 
     each_loss = losses.detach().split(packed.labelled.sum(dim=1).tolist())
-    for example, ids, labelled, loss in zip(examples, packed.ids, packed.labelled, each_loss, strict=True):
-        wanted = expand(example["input_ids"])
-        assert ids[: len(wanted)].tolist() == wanted
-        assert labelled.nonzero()[:, 0].tolist() == [
-            i for span in example["label_spans"] for i in range(*span)
-        ]
+    for example, loss in zip(examples, each_loss, strict=True):
         assert loss.mean().item() == pytest.approx(example["loss"], abs=1e-4)
     assert losses.mean().item() == pytest.approx(batch["loss"], abs=1e-4)
     gradients = {stored_name(name, network.config): each.grad for name, each in network.named_parameters()}
@@ -116,8 +124,8 @@ def test_labels_losses_and_gradients(variant, cases, request):
 
 
 @pytest.mark.parametrize("name", ["chair", "lamp"])
-def test_encoder_reproduces_the_packs(checkpoint, cases, name):
-    model = plotllm.load(checkpoint("pointllm"), "cpu")
+def test_encoder_reproduces_the_packs(weights, cases, name):
+    model = plotllm.load(weights("pointllm"), "cpu")
     expected = json.loads((cases / "objects.json").read_text())[name]
     opened = model.open(np.load(cases / expected["cloud"]), first_center=expected["fps_start"])
     stored = read_pack(cases / expected["pack"], 16)
