@@ -219,4 +219,7 @@ def test_picture_shows_real_colours_and_grows_with_its_text(tmp_path):
 
 
 def test_picture_of_points_on_a_line():
-    draw(read_shape(np.outer(np.arange(100), [0, 0, 1])), [], up="z")
+    shape = read_shape(np.outer(np.arange(100), [0, 0, 1]))
+    parts = [part(shape, "top", lambda xyz: xyz[:, 2] > 50), part(shape, "base", lambda xyz: xyz[:, 2] < 50)]
+    top, base = (like(draw(shape, parts, up="z"), part_colour(number)) for number in (0, 1))
+    assert min(len(top), len(base)) > 300 and top.mean() < base.mean() - 30

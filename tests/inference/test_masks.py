@@ -127,16 +127,23 @@ def test_without_a_head_the_mask_is_the_union_of_the_slots():
 
 
 @pytest.mark.parametrize(
-    ("question", "phrase"),
+    ("question", "part", "corner"),
     [
-        ("Show me the blue bit", "the blue part"),
-        ("Where is the back left leg?", "the rear left leg"),
-        ("Where are the legs?", "legs"),
+        ("Show me the blue bit", "seat", None),
+        ("Where is the back left leg?", "leg", [1, -1]),  # the signs of x and z: the chair faces +Z
+        ("Where are the legs?", "leg", None),
     ],
 )
-def test_answers_cite_the_slots_that_find_gives(chair, question, phrase):
-    answer, found, chat = chair.ask(question), chair.find(phrase), chair.chat()
-    assert answer.slots == found.slots and np.array_equal(answer.parts[0].mask, found.mask)
+def test_answers_cite_the_true_part(chair, question, part, corner):
+    (groups, group), rows = chair.shape.groups(), chair.shape.cloud_rows()
+    truth = np.array([names[0] == part for names in groups])[group]
+    if corner:
+        truth &= (np.sign(chair.shape.anchors[:, [0, 2]]) == corner).all(axis=1)
+    answer, chat = chair.ask(question), chair.chat()
+    mask = answer.parts[0].mask
+    assert (mask & truth)[rows].sum() / (mask | truth)[rows].sum() > 0.8
+    inside, sizes = (np.bincount(chair.labels[rows], weights, chair.k) for weights in (truth[rows], None))
+    assert set(np.flatnonzero(inside > 0.7 * sizes)) <= set(answer.slots) <= set(np.flatnonzero(inside))
     assert "".join(chat.stream(question)) == answer.text and chat.last == answer
     assert len(chair.ask(question, max_new_tokens=3).token_ids) == 3
 

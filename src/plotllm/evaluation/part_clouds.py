@@ -11,9 +11,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from plotllm.data.generated import phrases
 from plotllm.data.generated.dialogues import Facts, Writer
-from plotllm.data.generated.wordings import read_tables
 from plotllm.data.labelled import LabelledShape, vocabulary_of
 from plotllm.evaluation.slot_scores import LEAST_POINTS
 from plotllm.evaluation.statistics import summary
@@ -25,8 +23,6 @@ from plotllm.metrics.overlap import jaccard
 from plotllm.progress import progress
 
 HELD_OUT = Path(__file__).with_name("held_out.toml")
-DESCRIPTIONS = read_tables("descriptions.toml")["parts"]
-WORDINGS = ("synonym", "function", "sentence", "caption")
 Score = tuple[str, float]
 
 
@@ -53,10 +49,8 @@ def evaluate_parts(
     model: Model, shapes: Sequence[LabelledShape], changes: bool = True
 ) -> dict[str, dict[str, Any]]:
     """Return each measure's mean, count, 95% interval over objects, and mean for each source."""
-    wordings, writer = (
-        tomllib.loads(HELD_OUT.read_text(encoding="utf-8")),
-        Writer(shapes, model.config.prompts),
-    )
+    wordings = tomllib.loads(HELD_OUT.read_text(encoding="utf-8"))
+    writer = Writer(shapes, model.config.prompts)
     names = vocabulary_of(shapes)["names"]
     rows: dict[str, list[tuple[str, str, float]]] = defaultdict(list)
     with progress("Objects", len(shapes)) as advance:
@@ -66,7 +60,7 @@ def evaluate_parts(
             facts = _facts(opened, shape)
             scores = [
                 *_found(opened, shape, facts, large),
-                *_talked(opened, facts, names),
+                *_talked(opened, shape, facts, names),
                 *_reworded(opened, facts, wordings["parts"].get(shape.category, {})),
                 *_absent(opened, shape, writer, wordings["absent"].get(shape.category, []), rng),
                 *_painted(model, shape, large, rng),
@@ -97,7 +91,7 @@ def _found(opened: Object, shape: LabelledShape, facts: Facts, large: Sequence[s
             yield "Mask mIoU", _iou(found.mask, shape.part == shape.names.index(name))
 
 
-def _talked(opened: Object, facts: Facts, names: Sequence[str]) -> Iterator[Score]:
+def _talked(opened: Object, shape: LabelledShape, facts: Facts, names: Sequence[str]) -> Iterator[Score]:
     yield "Objects flagged as unfamiliar", opened.unsure
     yield "Captions that name the category", facts.category in opened.describe().lower()
     listed = {each.name for each in opened.ask("Name all the parts.").parts}
@@ -108,19 +102,14 @@ def _talked(opened: Object, facts: Facts, names: Sequence[str]) -> Iterator[Scor
     for name, description, answer in zip(facts.kept, descriptions, answers, strict=True):
         yield "Descriptions that name the part", name in named_parts(description.text, names)
         yield "Jaccard, asked in a chat", jaccard(answer.slots, facts.slots[name])
+        mask = np.any([part.mask for part in answer.parts], axis=0)
+        yield "Mask mIoU, asked in a chat", _iou(mask, shape.part == shape.names.index(name))
 
 
 def _reworded(opened: Object, facts: Facts, wordings: dict[str, list[str]]) -> Iterator[Score]:
     for name in (name for name in facts.kept if name in wordings):
-        taught = [name, *(way for ways in phrases.WAYS[name] for way in ways)]
-        described = DESCRIPTIONS.get(facts.category, {}).get(name, "")
-        taught += [each.lower().removeprefix("the ").rstrip("?") for each in phrases.items(described)]
-        for kind, found in zip(WORDINGS, opened.find(wordings[name]), strict=True):
-            score = jaccard(found.slots, facts.slots[name])
-            yield "Jaccard, held-out wordings", score
-            yield f"Jaccard, held-out wordings: {kind}", score
-            if not any(way in found.name.lower() for way in taught):
-                yield "Jaccard, held-out wordings that contain no taught one", score
+        for found in opened.find(wordings[name]):
+            yield "Jaccard, held-out wordings", jaccard(found.slots, facts.slots[name])
 
 
 def _absent(
