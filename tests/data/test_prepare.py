@@ -92,6 +92,16 @@ def test_a_changed_side_file_is_encoded_again(plotllm_command, tiny_folder, tmp_
     assert_matches_opening(tmp_path / "store", tiny_folder, {"square": path})
 
 
+def test_other_columns_encode_the_text_clouds_again(plotllm_command, tiny_folder, clouds, tmp_path):
+    command = "prepare", clouds, "--model", tiny_folder, "--out", tmp_path / "store"
+    table = np.hstack([blob(7)[:, :3], blob(8)[:, :3]])
+    np.savetxt(clouds / "pair.csv", table, header="x1 y1 z1 x2 y2 z2", comments="")
+    assert "--columns x1,y1,z1" in plotllm_command(*command)[2]
+    counts = [plotllm_command(*command, "--columns", each)[1][0] for each in ("1,2,3", "1,2,3", "4,5,6")]
+    assert counts == ["1", "0", "1"]
+    assert_matches_opening(tmp_path / "store", tiny_folder, {"pair": table[:, 3:]})
+
+
 def test_another_encoder_or_partition_is_refused(plotllm_command, tiny_folder, clouds, tmp_path):
     command = "prepare", clouds, "--out", tmp_path / "store", "--model"
     assert plotllm_command(*command, tiny_folder)[0] == 0

@@ -88,6 +88,8 @@ def test_a_file_under_the_wrong_suffix_opens_or_is_named(tmp_path, whole):
         for wrong in ("b.obj", "b.gltf", "download") if name != "a.pts" else ():
             assert np.array_equal(read_cloud(write(tmp_path / wrong, content)).xyz, expected), name
     refused(write(tmp_path / "a.glb", png(QUADRANTS)), "not GLB data but a PNG image")
+    for wrong in ("b.obj", "b.las", "download"):
+        refused(write(tmp_path / wrong, whole["a.pts"]), "is a table of numbers")
     refused(write(tmp_path / "a.obj", b"Rar!\x1a\x07\0"), "RAR archive; unpack")
 
 
@@ -123,6 +125,12 @@ def test_a_last_number_cut_short(tmp_path, whole, name):
     content = whole[name].rstrip()
     assert len(read_cloud(write(tmp_path / name, content)).xyz) >= len(XYZ)
     refused(write(tmp_path / name, content[:-1]), "cut short")
+
+
+def test_a_last_number_that_may_be_cut_is_noted(tmp_path):
+    text = "100\n" + "".join(f"{n} {n % 7} {n / 8 + 0.001 * bool(n):g}\n" for n in range(100))
+    with pytest.warns(UserWarning, match=r"its last number, 12\.3, may be cut short"):
+        read_cloud(write(tmp_path / "a.pts", text[:-3]))
 
 
 def test_a_decoder_that_crashes_is_one_bad_file(tmp_path, whole):

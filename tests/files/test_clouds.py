@@ -139,6 +139,9 @@ def test_text_as_people_save_it(
         ("a.xyz", rows(XYZ, RGB / 255, NORMALS)),
         ("a.csv", [",b,g,r,z,y,x", *rows(np.arange(100), RGB[:, ::-1], XYZ[:, ::-1], separator=",")]),
         ("a.txt", rows(np.arange(100), XYZ, RGB)),
+        ("a.txt", ["Points:0 Points:1 Points:2 RGB:0 RGB:1 RGB:2", *rows(XYZ, RGB)]),
+        ("a.txt", ["x y z rgb", *rows(XYZ, RGB @ [2**16, 2**8, 1])]),
+        ("a.txt", ["x y z f_dc_0 f_dc_1 f_dc_2", *rows(XYZ, (RGB / 255 - 0.5) / 0.2820948)]),
         ("a.csv", ["0,1,2,3,4,5", *rows(XYZ, RGB, separator=",")]),
         ("a.csv", ["name,x,y,z,r,g,b", *(f"pole #1,{line}" for line in rows(XYZ, RGB, separator=","))]),
     ],
@@ -158,7 +161,9 @@ TIMES = np.cumsum(np.abs(XYZ[:, 0]) + 0.001)
         ("id,x_m,y_m,z_m", (IDS, XYZ)),
         ("P,E,N,Z", (IDS, XYZ)),
         ("P,N,E,Z", (IDS, XYZ[:, [1, 0, 2]])),
+        ("Nr,Hochwert,Rechtswert,Höhe", (IDS, XYZ[:, [1, 0, 2]])),
         ("time,px,py,pz", (TIMES, XYZ)),
+        ("step,pos[0],pos[1],pos[2]", (IDS, XYZ)),
         ("t,vx,vy,vz,pose.position.x,pose.position.y,pose.position.z,nx,ny,nz", (TIMES, MAP, XYZ, NORMALS)),
         ("timestamp,a,b,c", (TIMES, XYZ)),
         (",0,1,2", (SHUFFLED, XYZ)),
@@ -201,12 +206,36 @@ def test_two_readings_are_refused_until_one_is_chosen(tmp_path, header, blocks, 
         read_cloud(path, columns="1,2")
 
 
+@pytest.mark.parametrize(
+    "blocks",
+    [(np.repeat(TIMES[:10], 10), XYZ), (np.ones(100), XYZ), (SHUFFLED, (XYZ * 1000).round())],
+    ids=["a time for each frame", "one id for all", "ids before whole coordinates"],
+)
+def test_a_first_column_that_may_be_no_coordinate_is_refused(tmp_path, blocks):
+    with pytest.raises(ShapeError, match="1,2,3 or in 2,3,4"):
+        read_cloud(write(tmp_path / "a.txt", "\n".join(rows(*blocks))))
+
+
+def test_a_grid_with_values_keeps_its_x(tmp_path):
+    grid = np.column_stack([np.indices((10, 10)).reshape(2, -1).T * 0.25, XYZ[:, 2]])
+    check(write(tmp_path / "a.xyz", "\n".join(rows(grid, TIMES))), grid, None)
+
+
 @pytest.mark.parametrize("header", ["name,x,y,z", ""])
-@pytest.mark.parametrize(("label", "summary"), [("Total", np.sum), ('"Average:"', np.mean), ("合計", np.sum)])
-def test_a_summary_row_is_no_point(tmp_path, header, label, summary):
-    body = [f"P{number},{line}" for number, line in enumerate(rows(MAP, separator=","))]
-    last = ",".join([label, *map(str, summary(MAP, axis=0))])
-    check(write(tmp_path / "a.csv", "\n".join([header, *body, last])), MAP, None)
+@pytest.mark.parametrize("xyz", [MAP, XYZ - XYZ.mean(axis=0)], ids=["map", "centred"])
+@pytest.mark.parametrize(
+    "summaries",
+    [{"Total": np.sum}, {'"Average:"': np.mean}, {"合計": np.sum}, {"Moyenne": np.mean, "Écart": np.std}],
+)
+def test_summary_rows_are_no_points(tmp_path, header, xyz, summaries):
+    body = [f"P{number},{line}" for number, line in enumerate(rows(xyz, separator=","))]
+    last = [",".join([label, *map(str, summary(xyz, axis=0))]) for label, summary in summaries.items()]
+    check(write(tmp_path / "a.csv", "\n".join([header, *body, *last])), xyz, None)
+
+
+def test_a_last_point_at_the_centre_is_kept(tmp_path):
+    xyz = np.vstack([XYZ, XYZ.mean(axis=0)])
+    check(write(tmp_path / "a.xyz", "\n".join(rows(xyz))), xyz, None)
 
 
 @pytest.mark.parametrize("colour", [(147, 147, 147), (204, 153, 2)])
@@ -224,8 +253,10 @@ def test_pcd_whose_packed_floats_are_whole_numbers(tmp_path, encoding):
     check(tmp_path / "a.pcd")
 
 
-def test_splat_fields_as_cloudcompare_renames_them(tmp_path):
-    names = ["x", "y", "z", *(f"scalar_{name}" for name in ("f_dc_0", "f_dc_1", "f_dc_2", "opacity"))]
+@pytest.mark.parametrize("prefix", ["scalar_", "scalar_Scalar_field_", ""])
+@pytest.mark.parametrize("fields", ["f_dc_0 f_dc_1 f_dc_2", "f_dc_r f_dc_g f_dc_b", "sh0_0 sh0_1 sh0_2"])
+def test_splat_fields_as_other_tools_name_them(tmp_path, prefix, fields):
+    names = ["x", "y", "z", *(prefix + name for name in (*fields.split(), "opacity"))]
     lines = ["ply", "format ascii 1.0", "element vertex 100", *(f"property float {name}" for name in names)]
     body = rows(XYZ, (RGB / 255 - 0.5) / 0.2820948, np.zeros(100))
     check(write(tmp_path / "a.ply", "\n".join([*lines, "end_header", *body])))

@@ -108,7 +108,8 @@ def test_a_huge_transparent_sheet_takes_no_samples(tmp_path, way):
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "right"), [("d 1", "d 0", 1), ("Tr 0", "Tr 1", 1), ("", "Tr 1", 2), ("d 0", "d 0", 2)]
+    ("first", "second", "right"),
+    [("d 1", "d 0", 1), ("Tr 0", "Tr 1", 1), ("", "Tr 1", 1), ("Tr 0.5", "Tr 1", 2), ("d 0", "d 0", 2)],
 )
 def test_obj_transparency_unless_it_cannot_be_meant(tmp_path, first, second, right):
     path = square_obj(tmp_path, f"Kd 1 0 0\n{first}\nnewmtl glass\nKd 1 1 1\n{second}")
@@ -324,4 +325,11 @@ def test_3mf_colours_and_textures(tmp_path):
     group += f'<m:texture2dgroup id="3" texid="2">{corners}</m:texture2dgroup>'
     square = threemf_square("", 'pid="3" p1="0" p2="1" p3="2"', 'pid="3" p1="0" p2="2" p3="3"')
     path = threemf(tmp_path / "b.3mf", group + square, '<item objectid="1"/>', {"3D/a.png": png(QUADRANTS)})
+    assert quadrants(path) == FROM_BOTTOM
+
+
+@pytest.mark.parametrize("folder", ["../materials/textures", "../images", "Tex"])
+def test_a_texture_is_found_in_the_usual_folders(tmp_path, folder):
+    path = square_obj(tmp_path / "model/meshes", "map_Kd wood.png # the top")
+    write(path.parent / folder / "wood.png", png(QUADRANTS))
     assert quadrants(path) == FROM_BOTTOM

@@ -267,3 +267,10 @@ def test_broken_faces_keep_their_rows_and_the_mesh_is_copied():
     assert np.isfinite(shape.cloud.xyz).all()
     assert np.array_equal(mesh.vertices, vertices, equal_nan=True)
     assert not np.shares_memory(mesh.vertices, shape.pieces[0].vertices)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_an_obj_from_a_german_system(tmp_path, encoding):
+    text = "o Rückenlehne\nv 0 0 0\nv 1,5 0 0\nv 0 2,0 0\nf 1 2 3\n"
+    shape = read_shape(write(tmp_path / "a.obj", text.encode(encoding)))
+    assert area(shape) == 1.5 and shape.namings()[0][0] == [("Rückenlehne",)]

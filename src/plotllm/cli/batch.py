@@ -13,7 +13,7 @@ import typer
 from plotllm.atomic import atomic_path, locked, writing
 from plotllm.cli.job import Job, print_result
 from plotllm.errors import OutputError, SettingError, ShapeError
-from plotllm.files.kinds import READERS
+from plotllm.files.kinds import takes_columns
 from plotllm.files.listing import PACK_SUFFIX, shape_files
 from plotllm.files.source import file_stamp, is_unchanged
 from plotllm.progress import note, progress
@@ -103,7 +103,7 @@ def _answered(file: Path, job: Job, answer: Callable[["Object"], "Showable"]) ->
 
 def _columns(file: Path, job: Job) -> str | None:
     """Choosing columns changes the answers of text clouds only, so the others are kept."""
-    return job.columns if READERS.get(file.suffix.lower()) in ("text_clouds", "archive") else None
+    return job.columns if takes_columns(file) else None
 
 
 def _is_current(row: Row, file: Path, job: Job) -> bool:

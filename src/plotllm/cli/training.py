@@ -23,6 +23,7 @@ def prepare(
     k: o.K = None,
     partition: o.Recipe = None,
     up: o.Up = None,
+    columns: o.Columns = None,
     packs: Annotated[bool, Option("--packs", help="Write the release's .pack.npz files.")] = False,
     device: o.Device = None,
 ) -> None:
@@ -31,7 +32,7 @@ def prepare(
     from plotllm.data.prepare import prepare as run
     from plotllm.data.shapes import open_shapes
 
-    collection = open_shapes(shapes)
+    collection = open_shapes(shapes, columns)
     featuriser, ranks = _featuriser(model, device, k, partition)
     done = run(collection, featuriser, out, ranks, up=up, as_packs=packs)
     if ranks.leads:

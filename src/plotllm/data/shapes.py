@@ -1,15 +1,18 @@
 """Many shapes under their ids: a folder of 3D files, or 3DCoMPaT's HDF5 clouds."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from plotllm.errors import DataError
 from plotllm.extras import require
 from plotllm.files import Shape, point_shape, read_shape
-from plotllm.files.kinds import READERS, preference
+from plotllm.files.formats.columns import chosen_columns
+from plotllm.files.kinds import READERS, preference, takes_columns
 from plotllm.files.listing import shape_files
 from plotllm.files.source import file_stamp, is_unchanged
+from plotllm.records import digest
 
 CLOUD_ENDING = "_8192.npy"  # PointLLM's naming
 # Downloads put these beside the same model in a plainer format.
@@ -32,19 +35,19 @@ class Shapes(Protocol):
         return stamp == self.stamp(object_id)
 
 
-def open_shapes(path: Path) -> Shapes:
+def open_shapes(path: Path, columns: str | None = None) -> Shapes:
     if path.is_file() and path.suffix.lower() in (".h5", ".hdf5"):
         return CompatClouds(path)
     if not path.is_dir():
         raise DataError(f"{path} is not a folder of shapes or an HDF5 file")
-    return ShapeFolder(path)
+    return ShapeFolder(path, columns)
 
 
 class ShapeFolder(Shapes):
     """`<id>_8192.npy` at any depth has that id. Any other file's id is its path without the suffix."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, columns: str | None = None) -> None:
+        self.path, self._columns = path, None if columns is None else chosen_columns(columns)
         clouds: dict[str, str] = {}
         others: dict[str, str] = {}
         for file in sorted(shape_files(path), key=_giving_way):
@@ -64,13 +67,20 @@ class ShapeFolder(Shapes):
         return self._files.keys()
 
     def read(self, object_id: str) -> Shape:
-        return read_shape(self.path / self._files[object_id])
+        shape = read_shape(self.path / self._files[object_id], columns=self._columns)
+        return replace(shape, stamp=f"{self._choice(object_id)}{shape.stamp}")
 
     def stamp(self, object_id: str) -> str:
         return file_stamp(self.path / self._files[object_id])
 
     def is_current(self, object_id: str, stamp: str | None) -> bool:
-        return is_unchanged(self.path / self._files[object_id], stamp)
+        choice, file = self._choice(object_id), self.path / self._files[object_id]
+        return stamp is not None and stamp.startswith(choice) and is_unchanged(file, stamp[len(choice) :])
+
+    def _choice(self, object_id: str) -> str:
+        """Starts the stamp of a text cloud, so that it is read again with other columns."""
+        matters = self._columns and takes_columns(Path(self._files[object_id]))
+        return f"{digest(self._columns)}:" if matters else ""
 
 
 def _giving_way(file: str) -> int:

@@ -54,6 +54,7 @@ _SIGNATURES = {
     ".pcd": rb"(\s*#[^\n]*\n)*\s*(VERSION[^\n]*\n\s*)?FIELDS ",
     ".obj": rb"([^\0]*?[\r\n])?[ \t]*v([ \t]+[-+]?[.\d][-+.\deE]*){3}",
 }
+_TABLE = rb"(?:[^\n]*\n){0,2}(?:[ \t]*(?:[-+]?[\d.][-+.\deE]*+[ \t,;]*+){3,}+\r?\n){8}"
 _XML_ROOTS = {b"COLLADA": ".dae", b"robot": ".urdf", b"mujoco": ".mjcf"}
 _OTHER_SIGNATURES = {
     "a PNG image": rb"\x89PNG",
@@ -95,6 +96,8 @@ def true_suffix(path: Path) -> str:
         return seen if b"\nf " in head or b"\nvn " in head else own
     if seen and not advice:
         return own if READERS.get(own) == READERS[seen] and own != ".usd" else seen
+    if not advice and READERS.get(own) not in ("text_clouds", "off") and re.match(_TABLE, head):
+        raise ShapeError("is a table of numbers, as text; if those are points, name it .xyz or .csv")
     if own not in READERS:
         kind = f"{own[1:].upper()} files are" if own else "files without a suffix are"
         raise ShapeError(f"{kind} not supported; {advice or 'convert it to one of ' + ' '.join(SUFFIXES)}")
@@ -156,6 +159,11 @@ def is_shape_file(path: Path) -> bool:
 def is_model(path: Path) -> bool:
     """Tell a 3D file from the tables and archives that may be mere extras beside one."""
     return is_shape_file(path) and _reader(path) not in ("arrays", "text_clouds", "archive")
+
+
+def takes_columns(path: Path) -> bool:
+    """Tell whether a choice of columns can change what is read from a file."""
+    return READERS.get(path.suffix.lower()) in ("text_clouds", "archive")
 
 
 def preference(path: Path | str) -> int:

@@ -27,7 +27,7 @@ _Y_UP = (".glb", ".gltf", ".obj", ".dae", ".fbx", ".drc", ".spz", ".usd", ".usda
 # A logger without a handler prints its warnings.
 for _library in ("trimesh", "laspy"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
-_NATIVE = ("draco", "e57", "mjcf", "splats", "step", "usd")  # these run whole in a process of their own
+_NATIVE = ("draco", "e57", "mjcf", "step", "usd")  # these run whole in a process of their own
 
 
 def read_cloud(source: Any, *, columns: str | Sequence[str | int] | None = None) -> Cloud:

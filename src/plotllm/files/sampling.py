@@ -14,7 +14,7 @@ from plotllm.geometry.cloud import Cloud
 SAMPLES = 2**17
 _MIN_VISIBLE = SAMPLES // 16  # fewer than this more likely mean a wrong alpha channel than an empty object
 _TELLING_HITS = 16  # a face that is clear at so many samples is taken to be clear all over
-_BLOCK = 2**15  # faces measured at a time, so that the work stays in cache
+_BLOCK = 2**13  # faces measured at a time, so that the work stays in cache
 _GOLDEN = (5**0.5 - 1) / 2
 _SWEEP = np.array([1.0, _GOLDEN, np.pi / 10])  # a direction along which no grid has ties
 
@@ -84,17 +84,19 @@ def _measure(meshes: Sequence[Piece]) -> tuple[np.ndarray, np.ndarray]:
     for mesh, span in spans(meshes):
         for start in range(0, len(mesh), _BLOCK):
             block = slice(start, start + _BLOCK)
-            a, b, c = mesh.positions(mesh.corners(block).T)
-            centroids[span][block] = (a + b + c) / 3
+            # Each is (3, F): NumPy is several times slower along an axis of three.
+            a, b, c = np.ascontiguousarray(mesh.positions(mesh.corners(block).T).swapaxes(1, 2))
+            centroids[span][block] = ((a + b + c) / 3).T
             b, c = b - a, c - a
-            area = np.sqrt(_squares(np.cross(b, c))) / 2
+            area = np.sqrt(_squares([b[i - 2] * c[i - 1] - b[i - 1] * c[i - 2] for i in range(3)])) / 2
             # Corners on one line keep an area the size of their rounding error.
             areas[span][block] = np.where(area > 1e-7 * np.sqrt(_squares(b) * _squares(c)), area, 0)
     return centroids, areas
 
 
-def _squares(vectors: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", vectors, vectors)
+def _squares(vectors: np.ndarray | list[np.ndarray]) -> np.ndarray:
+    x, y, z = vectors
+    return x * x + y * y + z * z
 
 
 def _choose(

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import product
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -32,6 +33,9 @@ _REACHABLE = {
     MESHES: ".stl .obj .dae .ply .off .glb .gltf .fbx .3mf .msh .usd .usda .usdc .usdz .xml",
     BUFFERS: ".bin .glbin .glbuf",
 }
+# Where downloads keep the images that their models name without a folder.
+_TEXTURE_FOLDERS = ("textures", "texture", "tex", "images", "maps", "materials/textures")
+_UNDECODED = "[\udc80-\udcff]"
 _MAX_DEPTH = 4
 
 
@@ -116,13 +120,15 @@ class Source:
 
 
 def legible(name: object) -> str:
-    """Return a name that can be printed, though it came in an encoding other than UTF-8."""
-    return str(name).encode(errors="surrogateescape").decode(errors="replace")
+    """Return a name that can be printed. Bytes that were not UTF-8 are taken for Windows' Western letters."""
+    return re.sub(
+        _UNDECODED, lambda byte: bytes([ord(byte[0]) & 0xFF]).decode("cp1252", "replace"), str(name)
+    )
 
 
 def portable(name: str) -> str:
     """Return a name that any file system takes, and that is the same however its accents were composed."""
-    escaped = re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:02x}", name)
+    escaped = re.sub(_UNDECODED, lambda byte: f"%{ord(byte[0]) & 0xFF:02x}", name)
     return unicodedata.normalize("NFC", escaped)
 
 
@@ -162,7 +168,8 @@ def _candidates(reference: str, folder: Path) -> Iterator[Path]:
             tries.append((folder, parts[start:]))
             if start < len(parts) - 1 and parts[start] != "..":  # a bare name up there is another model's
                 tries.append((folder, ("..", *parts[start:])))
-        tries += [(folder, ("textures", *parts[-1:])), (folder, ("..", "textures", *parts[-1:]))]
+        for above, usual in product((".", ".."), _TEXTURE_FOLDERS):
+            tries.append((folder, (above, *usual.split("/"), *parts[-1:])))
         yield from filter(None, (_follow(start, tail, entries) for start, tail in tries))
 
 

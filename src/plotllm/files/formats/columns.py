@@ -12,14 +12,24 @@ from plotllm.files.pieces import Piece, finite_rows
 
 Columns = Mapping[str, np.ndarray]
 
-_HEIGHTS = "z h elevation elev el height altitude alt up u level rl"
-_PLANES = ("x y", "easting northing", "east north", "e n", "longitude latitude", "lon lat", "lng lat")
+_HEIGHTS = "z h elevation elev el height altitude alt up u level rl höhe"
+_PLANES = (
+    *("x y", "easting northing", "east north", "e n", "rechtswert hochwert"),
+    *("longitude latitude", "lon lat", "lng lat"),
+)
 _POSITIONS = (
     *(f"{plane} {height}" for plane in _PLANES for height in _HEIGHTS.split()),
     "points0 points1 points2",
 )
-_COLOURS = ("red green blue", "r g b", "diffusered diffusegreen diffuseblue", "rf gf bf")
-_SPLAT = tuple(f"{stem}0 {stem}1 {stem}2" for stem in ("fdc", "featuresdc", "featuredc", "shdc", "dc"))
+_COLOURS = (
+    *("red green blue", "r g b", "diffusered diffusegreen diffuseblue", "rf gf bf"),
+    *(f"{stem}0 {stem}1 {stem}2" for stem in ("rgb", "rgba", "color", "colors", "colour")),
+)
+_SPLAT = tuple(
+    " ".join(stem + channel for channel in channels)
+    for stem in ("fdc", "featuresdc", "featuredc", "shdc", "dc", "sh0", "sh")
+    for channels in ("012", "rgb")
+)
 # What the rest of a name may say about three columns such as "pos_x" or "nx".
 _POSITION_WORDS = re.compile(
     r"p|pt|pos|position|point|coord|coords|coordinate|loc|location|vertex|m|cm|mm|ft"
@@ -37,7 +47,7 @@ def _match(names: Iterable[str], spellings: Iterable[str]) -> list[str] | None:
     plain: dict[str, str] = {}
     for name in names:
         # CloudCompare puts "scalar_" before each field that it does not know.
-        bare = re.sub(r"[(\[].*|^scalar[ _]", "", name.strip().lower())
+        bare = re.sub(r"[(\[](?!\d[)\]]).*|^(scalar[ _](field[ _])?)+", "", name.strip().lower())
         plain.setdefault(re.sub(r"[\W_]", "", bare), name)
     complete = (words for words in map(str.split, spellings) if plain.keys() >= set(words))
     return [plain[word] for word in next(complete, [])] or None
@@ -78,9 +88,15 @@ def position_names(names: Iterable[str]) -> list[str] | None:
     return choices[0] if len(choices) == 1 else None
 
 
-def colour_names(names: Iterable[str]) -> list[str] | None:
+def colour_fields(names: Sequence[str]) -> list[str]:
+    """Return the names that `named_colour` would read."""
+    return _channel_names(names) or _match(names, _SPLAT) or _match(names, _PACKED) or []
+
+
+def _channel_names(names: Iterable[str]) -> list[str] | None:
     names = list(names)
-    triples = _triples(names, _COLOURS[:2])
+    harmonics = _match(names, _SPLAT) or []
+    triples = _triples((name for name in names if name not in harmonics), _COLOURS[:2])
     own = [each for words, each in triples.items() if not {"ambient", "specular", "emissive"} & set(words)]
     return _match(names, _COLOURS) or (own[0] if len(own) == 1 else None)
 
@@ -111,7 +127,7 @@ def _side_by_side(columns: Sequence[np.ndarray], dtype: type | None = None) -> n
 
 def named_colour(columns: Columns) -> np.ndarray | None:
     """Return float32 (N, 3) from colour channels, a Gaussian splat's base colour or PCL's packed colour."""
-    if names := colour_names(columns):
+    if names := _channel_names(columns):
         rgb = unit_colour(_side_by_side([columns[name] for name in names]))
         if rgb is not None:
             return rgb

@@ -60,14 +60,14 @@ def _stand_ins(
 def _library(source: Source, path: Path) -> dict[str, Material | None]:
     materials = {}
     texture = cache(lambda image: texture_file(source, image, path.parent) if image else None)
-    text = "\n".join(statements(path))
-    # MeshLab and others write "Tr 1" for opaque, so it means clear only beside a "Tr 0".
-    trusts_tr = bool(re.search(r"(?im)^tr +0(\.0*)?$", text))
-    for block in re.split(r"(?im)^newmtl\b", text)[1:]:
+    blocks = re.split(r"(?im)^newmtl\b", "\n".join(statements(path)))[1:]
+    # MeshLab and others write "Tr 1" for opaque, so it means clear only beside a "Tr 0" or no Tr at all.
+    trusts_tr = any(not re.search(r"(?im)^tr +(?!0(\.0*)?$)\S", block) for block in blocks)
+    for block in blocks:
         name, *lines = (line.strip() for line in block.split("\n"))
         settings = {key.lower(): rest.strip() for key, _, rest in (line.partition(" ") for line in lines)}
         image, mask, glow = (
-            re.sub(f"^(?:{_MAP_OPTION.pattern})*", "", settings.get(key, ""))
+            re.sub(f"^(?:{_MAP_OPTION.pattern})*| +# .*", "", settings.get(key, ""))
             for key in ("map_kd", "map_d", "map_ke")
         )
         material = Material.plain(

@@ -38,6 +38,8 @@ class _Lines:
         lines = self.lines[self.rows(keyword)].tolist()
         if not lines:
             return np.zeros((0, widths[-1]))
+        if "," in "".join(lines[:100]):  # the decimal mark of the exporter's system
+            lines = [line.replace(",", ".") for line in lines]
         for width in widths:
             try:
                 return np.loadtxt(lines, usecols=range(1, width + 1), ndmin=2).reshape(-1, width)

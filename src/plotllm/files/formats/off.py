@@ -35,7 +35,7 @@ def read(source: Source) -> list[Piece]:
     vertex_rgb = unit_colour(table[:, start : start + 3]) if has_colour else None
     vertices = np.ascontiguousarray(table[:, :3])
     if not rows:
-        check_last_number(source.path)
+        check_last_number(source)
         return [Piece(vertices, vertex_rgb=vertex_rgb)]
     faces, face_rgb = _faces(source, vertices, rows)
     return [Piece(vertices, faces, vertex_rgb, face_rgb)]

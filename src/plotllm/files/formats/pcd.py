@@ -25,7 +25,7 @@ def read(source: Source) -> list[Piece]:
             return []
         if header.data == Encoding.ASCII:
             records = _text_records(file, header)
-            check_last_number(source.path)
+            check_last_number(source)
         elif header.data == Encoding.BINARY:  # pypcd4 would copy it twice
             records = np.fromfile(file, header.build_dtype(), header.points)
             if len(file.read(2**12).strip(b"\0\r\n")) >= records.itemsize:  # PCL pads with zeros

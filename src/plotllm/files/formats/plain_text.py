@@ -11,9 +11,10 @@ import numpy as np
 
 from plotllm.errors import ShapeError
 from plotllm.files.pieces import check_corners
+from plotllm.files.source import Source
 
 _TAIL_BYTES = 2**16
-_ENOUGH_ROWS = 20
+_ENOUGH_ROWS, _MOST = 20, 0.75
 
 
 def open_text(path: Path) -> TextIO:
@@ -69,12 +70,16 @@ def understated(counts: str) -> ShapeError:
     return ShapeError(f"is damaged: it holds more data than the {counts} that its header states")
 
 
-def check_last_number(path: Path, separator: str | None = None) -> None:
-    """Refuse a table of points whose last number is shorter than every one above it, and ends the file."""
-    *above, last = [line.split(separator) for line in _unfinished_lines(path)] or [[]]
-    column = [row[-1] for row in above if row and len(row) == len(last)]
-    if len(column) >= _ENOUGH_ROWS and _length(last[-1]) < min(map(_length, column)):
+def check_last_number(source: Source, separator: str | None = None) -> None:
+    """Refuse points that end, with no line end, in a number shorter than all above it. Note a rare length."""
+    *above, last = [line.split(separator) for line in _unfinished_lines(source.path)] or [[]]
+    are_longer = [_length(row[-1]) > _length(last[-1]) for row in above if row and len(row) == len(last)]
+    if len(are_longer) < _ENOUGH_ROWS:
+        return
+    if all(are_longer):
         raise _cut_short(last[-1])
+    if np.mean(are_longer) > _MOST:
+        source.notices.append(f"its last number, {last[-1].strip()}, may be cut short: no line end follows")
 
 
 def check_last_face(path: Path, vertices: np.ndarray, corners: np.ndarray) -> None:

@@ -200,7 +200,7 @@ def read(source: Source) -> list[Piece]:
     points = named_points(vertex.values)
     if not face.count:
         if is_text:
-            check_last_number(source.path)
+            check_last_number(source)
         return [points]
 
     corner_list = next((name for name in face.sizes if name.startswith("vertex_ind")), None)

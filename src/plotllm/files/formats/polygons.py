@@ -8,7 +8,7 @@ from plotllm.files.materials import uv_from_bottom
 from plotllm.files.pieces import Piece, check_corners
 from plotllm.files.source import check_limits
 
-_BLOCK = 2**15  # triangles looked at together, so that the work stays in cache
+_BLOCK = 2**13  # polygons looked at together, so that the work stays in cache
 _ROUNDING = 1e-5  # the share of a polygon's area by which corners on one line may seem to fold back
 
 
@@ -53,18 +53,39 @@ def _normals(vertices: np.ndarray, corners: np.ndarray, places: np.ndarray) -> n
 
 def _fold_back(normals: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """Tell which triangles face against their polygon: they lie outside it."""
-    return np.einsum("ij,ij->i", normals, whole) < -_ROUNDING * np.einsum("ij,ij->i", whole, whole)
+    return _dot(normals, whole) < -_ROUNDING * _dot(whole, whole)
 
 
 def _halves(vertices: np.ndarray, corners: np.ndarray, starts: np.ndarray) -> list[np.ndarray]:
     """Split quads along their first diagonal, or along the other where the first lies outside."""
-    halves = [starts + np.array([0, 1, 2]), starts + np.array([2, 3, 0])]
-    first, second = (_normals(vertices, corners, half) for half in halves)
+    halves = [np.hstack([starts + step for step in half]) for half in ((0, 1, 2), (2, 3, 0))]
+    bent = _bent(vertices, corners, starts)
+    first, second = (_normals(vertices, corners, half[bent]) for half in halves)
     whole = first + second
-    concave = _fold_back(first, whole) | _fold_back(second, whole)
+    concave = bent[_fold_back(first, whole) | _fold_back(second, whole)]
     for half, other in zip(halves, ([1, 2, 3], [3, 0, 1]), strict=True):
         half[concave] = starts[concave] + other
     return halves
+
+
+def _bent(vertices: np.ndarray, corners: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Return the few quads whose halves face apart, which is quicker to tell than how they fold."""
+    is_bent = np.empty(len(starts), dtype=bool)
+    for start in range(0, len(starts), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        quads = corners[starts[block].T + np.arange(4)[:, None]].astype(np.int64, copy=False)
+        check_corners(quads, len(vertices))
+        points = np.ascontiguousarray(vertices.take(quads, axis=0).swapaxes(1, 2))
+        before, diagonal, after = (points[1:] - points[0]).swapaxes(1, 2)
+        # The product of the two normals, by Lagrange's identity.
+        is_bent[block] = _dot(before, diagonal) * _dot(diagonal, after) < _dot(before, after) * _dot(
+            diagonal, diagonal
+        )
+    return np.flatnonzero(is_bent)
+
+
+def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", left, right)
 
 
 def _cut(vertices: np.ndarray, corners: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:

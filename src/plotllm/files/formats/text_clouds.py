@@ -6,7 +6,7 @@ Where no header names x, y and z, the points are told from ids, times and totals
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 from typing import TextIO
 
@@ -15,8 +15,9 @@ import numpy as np
 from plotllm.errors import ShapeError
 from plotllm.files.formats.columns import (
     are_normals,
-    colour_names,
+    colour_fields,
     colour_starts,
+    named_colour,
     position_choices,
     probe_rows,
     table_points,
@@ -36,6 +37,8 @@ _SUMMARY = re.compile(
     r'min(?:imum)?|max(?:imum)?|count|std|stdev):?"?\s*(?:[\s,;|]|$)',
     re.IGNORECASE,
 )
+_WORDS = re.compile(r"[^\W\d]\D*")
+_SUMMARY_ROWS, _SUMMARISED_ROWS = 4, 16  # the most that are known by their values, and the fewest above them
 _SNIFF_LINES, _BLOCK_CHARACTERS = 1000, 2**20
 _COUNTER = re.compile(
     r"(?i)(.*[\W_])?(id|idx|index|no|nr|num|number|row|pid|fid|objectid|pointid|p|pt|point|frame|"
@@ -51,7 +54,7 @@ class _Layout:
     start: int  # the first line of points
     width: int  # cells in a row
     columns: list[int]  # the ones to read
-    is_named: bool  # whether those are known to be x, y, z and perhaps r, g, b
+    is_named: bool  # whether those are known to be x, y, z and perhaps colour
     header: list[str] | None  # a name for each cell
     title: list[str] | None  # the row above the points, as it stands
 
@@ -60,18 +63,21 @@ def read(source: Source) -> list[Piece]:
     with open_text(source.path) as file:
         head = list(islice(file, _SNIFF_LINES))
         layout = _sniff(head, source.columns)
-        table, is_counted = _read_rows(file, head, layout)
+        table, is_counted, last_lines = _read_rows(file, head, layout)
     if is_counted:
-        check_last_number(source.path, layout.separator)
-    table = without_total(table)
+        check_last_number(source, layout.separator)
+    last_rows = [cells for line in last_lines if (cells := _point_cells(line, layout))]
+    table = _without_summaries(table, last_rows[-_SUMMARY_ROWS:])
+    labels = [layout.header[column] if layout.header else "" for column in layout.columns]
     if not layout.is_named:
-        labels = [layout.header[column] if layout.header else "" for column in layout.columns]
-        return [guessed_points(table, layout.columns, labels, source)]
+        return [_guessed_points(table, layout.columns, labels, source)]
     channels = [name for name in layout.header or [] if name.lower() in ("red", "green", "blue")]
     empty = np.isnan(table[:_SNIFF_LINES, 3:]).all(axis=0)
-    if (channels and not empty.size and not source.columns) or 0 < empty.sum() < 3:
+    if (channels and not empty.size and not source.columns) or 0 < empty.sum() < empty.size:
         source.notices.append("its colour is incomplete: a red, green or blue column is missing or empty")
-    return [table_points(table, 3 if table.shape[1] > 3 else None)]
+    fields = ["r", "g", "b"] if len(source.columns or ()) == 6 else labels[3:]
+    rgb = named_colour(dict(zip(fields, table.T[3:], strict=True)))
+    return [replace(table_points(table, None), vertex_rgb=rgb)]
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
@@ -114,6 +120,9 @@ def _sniff(lines: list[str], chosen: tuple[str, ...] | None) -> _Layout:
     decimal_comma = "," in values and "." not in values
     header = _header(lines[:start], separator, body, width)
     columns = _chosen(chosen, header, width) if chosen else _named(header)
+    if header and len(columns) == 3:
+        colours = [header.index(name) for name in colour_fields(header)]
+        columns += colours if len(colours) == 3 or set(colours) <= set(numeric) else []
     title = rows[start - 1] if start else None
     return _Layout(
         separator, decimal_comma, start, width, columns or list(numeric), bool(columns), header, title
@@ -131,12 +140,12 @@ def _named(header: list[str] | None) -> list[int]:
     if header is None or not choices:
         return []
     if len(choices) > 1:
-        raise ambiguous("its points", [", ".join(each) for each in choices], ",".join(choices[0]))
-    return [header.index(name) for name in [*choices[0], *(colour_names(header) or [])]]
+        raise _ambiguous("its points", [", ".join(each) for each in choices], ",".join(choices[0]))
+    return [header.index(name) for name in choices[0]]
 
 
 def _chosen(chosen: tuple[str, ...], header: list[str] | None, width: int) -> list[int]:
-    """Return the columns that the user named or numbered, with any colour that the header names."""
+    """Return the columns that the user named or numbered."""
     names = header or []
     known = {_bare(name).lower(): column for column, name in reversed(list(enumerate(names)))}
     known |= {name: column for column, name in reversed(list(enumerate(names)))}
@@ -145,8 +154,7 @@ def _chosen(chosen: tuple[str, ...], header: list[str] | None, width: int) -> li
     if -1 in columns:
         present = f"1 to {width}" + (f", named {', '.join(names)}" if names else "")
         raise ShapeError(f"has no column {chosen[columns.index(-1)]}; its columns are {present}")
-    colours = (colour_names(names) or []) if len(chosen) == 3 else []
-    return columns + [names.index(name) for name in colours]
+    return columns
 
 
 def _is_point(row: list[str], width: int, numeric: tuple[int, ...]) -> bool:
@@ -159,7 +167,7 @@ def _is_point(row: list[str], width: int, numeric: tuple[int, ...]) -> bool:
 
 
 def _bare(text: str) -> str:
-    return re.sub(r" *(\(.*?\)|\[.*?\])", "", text)
+    return re.sub(r" *(\(.*?\)|\[(?!\d\]).*?\])", "", text)
 
 
 def _header(lines: list[str], separator: str | None, body: list[list[str]], width: int) -> list[str] | None:
@@ -182,23 +190,25 @@ def _has_row_names(body: list[list[str]]) -> bool:
     return are_labels and len(set(firsts)) == len(firsts) and any(row[-1] for row in body)
 
 
-def _read_rows(file: TextIO, head: list[str], layout: _Layout) -> tuple[np.ndarray, bool]:
-    """Return float64 (N, columns), and whether there were count lines to check N against."""
+def _read_rows(file: TextIO, head: list[str], layout: _Layout) -> tuple[np.ndarray, bool, list[str]]:
+    """Return float64 (N, columns), whether there were count lines to check N against, and the last lines."""
     counts = [
         int(row[0]) for line in head[: layout.start] if _is_count(row := _cells(line, layout.separator))
     ]
     counts = counts[-1:]
-    blocks, total = [], 0
+    blocks, total, last_lines = [], 0, head[:0]
     lines, number = head[layout.start :], layout.start + 1
     while lines:
         block = _regular_block(lines, layout)
         blocks.append(_irregular_block(lines, number, layout, counts) if block is None else block)
         total, number = total + len(blocks[-1]), number + len(lines)
         check_limits(points=total)
+        last_lines = [*last_lines, *lines][-_SUMMARISED_ROWS:]
         lines = file.readlines(_BLOCK_CHARACTERS)
     if total < sum(counts):
         raise ShapeError(f"is truncated: its count line says {sum(counts):,} points, but it has {total:,}")
-    return np.concatenate(blocks) if blocks else np.empty((0, len(layout.columns))), bool(counts)
+    table = np.concatenate(blocks) if blocks else np.empty((0, len(layout.columns)))
+    return table, bool(counts), last_lines
 
 
 def _is_count(cells: list[str]) -> bool:
@@ -228,8 +238,7 @@ def _irregular_block(lines: list[str], first: int, layout: _Layout, counts: list
     """Read lines one by one. Scans joined into one file repeat their header or count line."""
     rows = []
     for number, line in enumerate(lines, first):
-        cells = _cells(line.strip("\ufeff\x1a"), layout.separator)
-        if not cells or cells == layout.title or _SUMMARY.match(line) or _is_heading(cells, layout):
+        if not (cells := _point_cells(line, layout)):
             continue
         if counts and _is_count(cells):
             counts.append(int(cells[0]))
@@ -243,8 +252,11 @@ def _irregular_block(lines: list[str], first: int, layout: _Layout, counts: list
     return np.array(rows, dtype=np.float64).reshape(-1, len(layout.columns))
 
 
-def _is_heading(cells: list[str], layout: _Layout) -> bool:
-    return list(filter(None, map(_bare, cells))) == list(filter(None, layout.header or []))
+def _point_cells(line: str, layout: _Layout) -> list[str]:
+    """Return no cells for a repeated heading, or a row that calls itself a summary."""
+    cells = _cells(line.strip("\ufeff\x1a"), layout.separator)
+    is_heading = list(filter(None, map(_bare, cells))) == list(filter(None, layout.header or []))
+    return [] if is_heading or cells == layout.title or _SUMMARY.match(line) else cells
 
 
 def _value(cell: str, line: int, layout: _Layout) -> float:
@@ -257,25 +269,32 @@ def _value(cell: str, line: int, layout: _Layout) -> float:
     return value
 
 
-def ambiguous(what: str, readings: list[str], example: str) -> ShapeError:
+def _ambiguous(what: str, readings: list[str], example: str) -> ShapeError:
     return ShapeError(
         f"{what} could be in columns {' or in '.join(readings)}; choose with --columns {example} "
         "(columns= in read_cloud), or head them x, y, z and r, g, b"
     )
 
 
-def without_total(table: np.ndarray) -> np.ndarray:
-    """Drop a last row that is the sum of the others, under whatever label."""
-    if len(table) < 16:
+def _without_summaries(table: np.ndarray, last_rows: list[list[str]]) -> np.ndarray:
+    """Drop the rows from one near the end that holds the sums or means of those above, in any language."""
+    if len(table) < _SUMMARISED_ROWS:
         return table
-    others, last = table[:-1], table[-1]
-    sample = probe_rows(others)
-    if not len(sample) or not (np.abs(last) > 2 * np.abs(sample).max(axis=0)).any():
-        return table
-    return others if np.isclose(last, np.nansum(others, axis=0), rtol=1e-3, atol=0.01).sum() >= 3 else table
+    sample = probe_rows(table[:-_SUMMARY_ROWS])
+    for back, cells in zip(range(len(last_rows), 0, -1), last_rows, strict=True):
+        above, row = table[:-back], table[-back]
+        is_labelled = any(_WORDS.fullmatch(cell) for cell in cells)
+        if not len(sample) or not (is_labelled or (np.abs(row) > 2 * np.abs(sample).max(axis=0)).any()):
+            continue
+        close, sums = 0.01 * sample.std(axis=0), np.nansum(above, axis=0)
+        is_sum = np.abs(row - sums) <= close + 1e-3 * np.abs(sums)
+        is_mean = np.abs(row - sums / np.isfinite(above).sum(axis=0)) <= close
+        if is_sum[:4].sum() >= 3 or (is_labelled and is_mean[:4].sum() >= 3):
+            return above
+    return table
 
 
-def guessed_points(table: np.ndarray, columns: list[int], labels: list[str], source: Source) -> Piece:
+def _guessed_points(table: np.ndarray, columns: list[int], labels: list[str], source: Source) -> Piece:
     """Read a table whose columns have these places in the file, and these headings or ""."""
 
     def numbers(start: int) -> str:
@@ -289,7 +308,7 @@ def guessed_points(table: np.ndarray, columns: list[int], labels: list[str], sou
     while table.shape[1] - first > 3 and len(table) > 2:
         is_counter = _is_named_counter(labels[first], table[:, first]) or _counts_rows(table[:, first:])
         if is_counter is None:
-            raise ambiguous("its points", [reading(first), reading(first + 1)], numbers(first + 1))
+            raise _ambiguous("its points", [reading(first), reading(first + 1)], numbers(first + 1))
         if not is_counter:
             break
         first += 1
@@ -300,7 +319,7 @@ def guessed_points(table: np.ndarray, columns: list[int], labels: list[str], sou
         starts = [4]
     if len(starts) > 1:
         example = f"{numbers(first)},{numbers(first + starts[0])}"
-        raise ambiguous("its colour", [reading(first + start) for start in starts], example)
+        raise _ambiguous("its colour", [reading(first + start) for start in starts], example)
     return table_points(table[:, first:], starts[0] if starts else None)
 
 
@@ -323,13 +342,18 @@ def _counts_rows(table: np.ndarray) -> bool | None:
     if np.mean(np.diff(table[:1000, 0]) == 1) == 1 and (steps > 0).all():
         return True
     whole = (probe == probe.round()).all(axis=0)
-    is_distinct = len(np.unique(first)) > 0.99 * len(first)
+    kinds = len(np.unique(first))
+    is_distinct = kinds > 0.99 * len(first)
     is_sorted = (steps >= 0).all() or (steps <= 0).all()
     if is_sorted and first.min() > _EPOCH > np.abs(probe[:, 1:4]).max():
         return True
     if whole[0] and not whole[1:4].any():  # three coordinates follow it
-        return True if is_distinct else None if np.ptp(first) else False
-    is_ordered = is_sorted and len(np.unique(first)) > 0.5 * len(first)  # a grid repeats its x far more
+        is_flat = kinds == 1 and probe.shape[1] in (6, 9)  # with colour or normals
+        return True if is_distinct else False if is_flat else None
+    if whole[:4].all() and kinds == len(first) > 0.5 * np.ptp(first):  # so many would repeat a coordinate
+        return None
+    # A grid repeats its x far more than that, and its y about as much.
+    is_ordered = is_sorted and (kinds > 0.5 * len(first) or len(np.unique(probe[:, 1])) > 0.9 * len(first))
     if not is_ordered and not (whole[0] and is_distinct and not whole[1]):
         return False
     # A cloud sorted along x looks the same, unless its fourth column is plainly not a coordinate.

@@ -45,6 +45,8 @@ def read(source: Source) -> list[Piece]:
         raise ShapeError(
             f"needs {layers.missing[0]}, which is missing: it must be in its folder or one beside it"
         )
+    if source.notices and not pieces:
+        raise ShapeError(f"has nothing that can be read: {source.notices[0]}")
     source.notices += [f"layer {name} is missing or not USD, so it is left out" for name in layers.missing]
     return pieces
 
@@ -171,10 +173,11 @@ class _Scene:
             rows = np.arange(len(points))
             rgb = self._primvar(prim, "displayColor", rows, rows, rows)
             return Piece(points, vertex_rgb=None if rgb is None else to_srgb(rgb).astype(np.float32)), None
+        if not prim.IsA(UsdGeom.Gprim):
+            return None
         solid = self._solid(prim)
         if solid is None:
-            if prim.IsA(UsdGeom.Gprim):
-                self.source.notices.append(f"its {prim.GetTypeName()} shapes are left out")
+            self.source.notices.append(f"its {prim.GetTypeName()} shapes are left out")
             return None
         solid = replace(solid, vertices=solid.vertices[:, _FROM_Z[self._value(prim, "axis", "Z")]])
         zeros = np.zeros(3 * len(solid), dtype=np.int64)
@@ -213,7 +216,8 @@ class _Scene:
         faces = corners[places]
         check_corners(faces, len(vertices))
         rows = places.ravel(), faces.ravel(), np.repeat(polygon, 3)
-        return self._painted(prim, Piece(vertices, faces), rows), faces.ravel()
+        mesh = self._painted(prim, Piece(vertices, faces), rows)
+        return mesh, np.arange(len(vertices)) if mesh.vertices is vertices else faces.ravel()
 
     def _primvar(
         self, prim: Any, name: str, corner: np.ndarray, vertex: np.ndarray, polygon: np.ndarray
@@ -237,7 +241,7 @@ class _Scene:
         for number, subset in enumerate(subsets, 1):
             chosen[np.isin(rows[2][::3], np.array(self._value(subset.GetPrim(), "indices")))] = number
         uv = rgb = None
-        for number in np.unique(chosen):
+        for number in np.flatnonzero(np.bincount(chosen)).tolist():
             look, mine = looks[number], np.repeat(chosen == number, 3)
             found = (self._primvar(prim, name, *rows) for name in look.primvars)
             values = next((each for each in found if each is not None), None)
@@ -248,7 +252,9 @@ class _Scene:
                 rgb = np.ones((len(mine), 3), dtype=np.float32) if rgb is None else rgb
                 rgb[mine] = to_srgb(values[mine, :3])
         materials = [look.material for look in looks]
-        return replace(by_corner(mesh, uv, rgb=rgb), linear=True, materials=materials, face_material=chosen)
+        if uv is not None or rgb is not None:
+            mesh = by_corner(mesh, uv, rgb=rgb)
+        return replace(mesh, linear=True, materials=materials, face_material=chosen)
 
     def _posed(self, prim: Any, mesh: Piece, origins: np.ndarray | None) -> Piece:
         query = self.skeletons.GetSkinningQuery(prim)
