@@ -9,14 +9,13 @@ from hypothesis import strategies as st
 
 from plotllm.data.augment import Augmenter
 from plotllm.data.built_shapes import assembled, box, built_shapes
-from plotllm.data.generated.dialogues import Facts
-from plotllm.data.generated.open_dialogues import OpenWriter
 from plotllm.data.labelled import facing
 from plotllm.data.part_layout import PartLayout
 from plotllm.geometry.colours import COLOURS, colour_names
 from plotllm.geometry.surface import Qualifiers, Surface
 from plotllm.model.config import Prompts
 from plotllm.model.prompting import ABSENT, cited_slots
+from plotllm.training.synthetic.slot_dialogues import Facts, Writer
 
 SHAPES = built_shapes(3, seed=5)
 
@@ -79,7 +78,7 @@ def test_written_selections_agree_with_their_meanings(seed):
     shape = Augmenter(SHAPES).draw(np.random.default_rng(seed))
     layout = layout_of(shape, None if shape.cloud.rgb is None else colour_names(shape.cloud.rgb))
     facts = Facts.of(shape, layout.slots, shape.part, 16)
-    written = OpenWriter(SHAPES, Prompts()).conversations(facts, layout, False, 12, Random(seed))
+    written = Writer(SHAPES, Prompts()).conversations(facts, layout, False, 12, Random(seed))
     for turns, meaning in zip(*written, strict=True):
         assert len(turns) % 2 == 0 and not any("{" in turn for turn in turns)
         if meaning is not None and not meaning.anything:

@@ -3,9 +3,9 @@
 import re
 import tomllib
 
-from plotllm.data.generated.phrases import WAYS, items
-from plotllm.data.generated.wordings import read_tables
 from plotllm.evaluation.part_clouds import HELD_OUT
+from plotllm.training.synthetic.part_phrases import WAYS, items
+from plotllm.training.synthetic.wordings import read_tables
 
 WORDINGS = tomllib.loads(HELD_OUT.read_text(encoding="utf-8"))
 DESCRIPTIONS = read_tables("descriptions.toml")

@@ -13,8 +13,6 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 import plotllm
 from plotllm.data.built_shapes import built_shapes
 from plotllm.data.corpus import Naming
-from plotllm.data.generated.phrases import WAYS
-from plotllm.data.generated.tokenizer import open_texts
 from plotllm.data.labelled import read_part_shards
 from plotllm.examples import mug
 from plotllm.geometry.cloud import Cloud
@@ -24,6 +22,8 @@ from plotllm.model.mask_head import MaskHead
 from plotllm.training.mask_losses import NamingBatch
 from plotllm.training.pretraining import level_turn, turned_naming
 from plotllm.training.run import train
+from plotllm.training.synthetic.learnt_tokens import open_texts
+from plotllm.training.synthetic.part_phrases import WAYS
 
 SMALL_ENCODER = [f"encoder.{key}={value}" for key, value in ENCODER.items()]
 SMALL_ENCODER += ["patches_per_step=256", "validations=1", "built=1", "precision=float32"]

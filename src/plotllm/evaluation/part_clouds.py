@@ -11,7 +11,6 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from plotllm.data.generated.dialogues import Facts, Writer
 from plotllm.data.labelled import LabelledShape, vocabulary_of
 from plotllm.evaluation.slot_scores import LEAST_POINTS
 from plotllm.evaluation.statistics import summary
@@ -21,6 +20,7 @@ from plotllm.inference.object import Object
 from plotllm.metrics.captions import named_parts
 from plotllm.metrics.overlap import jaccard
 from plotllm.progress import progress
+from plotllm.training.synthetic.slot_dialogues import Facts, Writer
 
 HELD_OUT = Path(__file__).with_name("held_out.toml")
 Score = tuple[str, float]

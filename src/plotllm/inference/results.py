@@ -120,6 +120,12 @@ class Selection(Showable):
     def mask(self) -> np.ndarray:
         return self.scores > INSIDE
 
+    @property
+    def points(self) -> np.ndarray:
+        """Which of the model's own points it has."""
+        points = np.isin(self.object.layout.slots, self.slots) if self.found is None else self.found.mask
+        return points if self.territory is None else points & self.territory
+
     @cached_property
     def instances(self) -> "Selections":
         """Its separate pieces, such as each leg. They share out its mask."""

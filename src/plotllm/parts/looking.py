@@ -28,10 +28,12 @@ SIGLIP, DINO, MINILM = (
     "facebook/dinov2-small",
     "sentence-transformers/all-MiniLM-L6-v2",
 )
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DOWNLOADS = {  # the files of each, and their size
     SIGLIP: (("tokenizer.model", "model.safetensors"), "1.5 GB"),
     DINO: (("model.safetensors",), "88 MB"),
     MINILM: (("tokenizer.json", "model.safetensors"), "91 MB"),
+    SMOLLM: (("config.json", "tokenizer.json", "model.safetensors"), "271 MB"),
 }
 
 
@@ -59,7 +61,7 @@ class Towers:
     @classmethod
     def load(cls, device: torch.device, dtype: torch.dtype) -> "Towers":
         """Download what is not in the hub's cache. With all of it there, nothing touches the network."""
-        siglip, dino, minilm = (_folder(name) for name in DOWNLOADS)
+        siglip, dino, minilm = (hub_folder(name) for name in (SIGLIP, DINO, MINILM))
         return cls(
             Siglip(Weights(siglip, device, dtype)),
             Dino(Weights(dino, device, dtype)),
@@ -149,7 +151,7 @@ def covered_squares(pictures: Sequence[Picture], grid: int) -> np.ndarray:
     return np.logical_or.reduceat(np.logical_or.reduceat(covered, starts, axis=2), starts, axis=1)
 
 
-def _folder(repository: str) -> Path:
+def hub_folder(repository: str) -> Path:
     files, size = DOWNLOADS[repository]
     cached = [try_to_load_from_cache(repository, name) for name in files]
     if all(isinstance(each, str) for each in cached):

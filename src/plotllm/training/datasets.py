@@ -7,7 +7,6 @@ from plotllm.data.annotations import Row, read_rows, some_of
 from plotllm.data.corpus import AnnotatedCorpus, Corpus, Example
 from plotllm.data.feature_store import FeatureStore
 from plotllm.data.features import EncodedShapes, Features, open_features, pair
-from plotllm.data.generated.corpus import GeneratedCorpus, benchmark_examples
 from plotllm.data.label_folders import label_files, read_labelled
 from plotllm.data.prepare import prepare
 from plotllm.errors import DataError
@@ -16,6 +15,7 @@ from plotllm.progress import note
 from plotllm.ranks import Ranks
 from plotllm.records import digest
 from plotllm.training.stage_recipe import DataSettings, StageRecipe
+from plotllm.training.synthetic.generated_corpus import GeneratedCorpus, benchmark_examples
 
 VALIDATION_QUESTIONS = 16  # to an example
 

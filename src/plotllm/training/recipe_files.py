@@ -12,6 +12,7 @@ from plotllm.records import read_json
 from plotllm.settings import merged
 from plotllm.training.pretraining import EncoderRecipe
 from plotllm.training.stage_recipe import StageRecipe
+from plotllm.training.talking import TalkRecipe
 from plotllm.training.views.recipe import ViewsRecipe
 from plotllm.training.views.teaching import TeachingRecipe
 
@@ -19,8 +20,13 @@ BUILT_IN = Path(__file__).with_name("recipes")
 FROM_RECIPE = "recipe:"
 RUN_FILE = "run.json"  # in each run's folder; it serves as a recipe too
 MAX_DEPTH = 20
-Recipe = EncoderRecipe | StageRecipe | ViewsRecipe | TeachingRecipe
-KINDS: dict[str, type[Recipe]] = {"encoder": EncoderRecipe, "views": ViewsRecipe, "teaching": TeachingRecipe}
+Recipe = EncoderRecipe | StageRecipe | ViewsRecipe | TeachingRecipe | TalkRecipe
+KINDS: dict[str, type[Recipe]] = {
+    "encoder": EncoderRecipe,
+    "views": ViewsRecipe,
+    "teaching": TeachingRecipe,
+    "talk": TalkRecipe,
+}
 
 
 @dataclass(frozen=True)

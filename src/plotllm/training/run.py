@@ -35,6 +35,7 @@ from plotllm.training.recipe_files import RUN_FILE, Link, parse_recipe, read_cha
 from plotllm.training.sharding import distribute, trained_weights
 from plotllm.training.stage_recipe import StageRecipe
 from plotllm.training.start import starting_dtype, starting_network
+from plotllm.training.talking import TalkRecipe, train_talker
 from plotllm.training.views.recipe import ViewsRecipe, train_views
 from plotllm.training.views.teaching import TeachingRecipe, teach
 
@@ -78,6 +79,8 @@ def train(
                     train_views(link.recipe, data, folder, ranks)
                 elif isinstance(link.recipe, TeachingRecipe):
                     teach(link.recipe, str(earlier or link.recipe.start), data, folder, ranks)
+                elif isinstance(link.recipe, TalkRecipe):
+                    train_talker(link.recipe, folder, ranks)
                 else:
                     _run_stage(link.recipe, Source.find(earlier or link.recipe.start), data, folder, ranks)
                 if ranks.leads:
@@ -115,6 +118,8 @@ def _identity(link: Link, data: Path, earlier: str | None) -> dict[str, Any]:
         files = sorted((data / recipe.meshes).glob("*.json"))
     elif isinstance(recipe, TeachingRecipe):
         files = label_files(data)
+    elif isinstance(recipe, TalkRecipe):
+        files = []
     else:
         files = input_files(recipe.data, data)
     settings = recipe.model_dump(mode="json", exclude=FREE_TO_CHANGE)

@@ -4,9 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from plotllm.data.generated.corpus import GeneratedData
 from plotllm.settings import Settings
 from plotllm.training.loop import LoopSettings
+from plotllm.training.synthetic.generated_corpus import GeneratedData
 
 
 class DataSettings(Settings):

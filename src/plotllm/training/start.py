@@ -7,7 +7,6 @@ import torch
 from accelerate import init_empty_weights
 from transformers import AutoModelForCausalLM, PretrainedConfig, PreTrainedModel
 
-from plotllm.data.generated.tokenizer import learn_vocabulary, open_texts
 from plotllm.data.labelled import LabelledShape, vocabulary_of
 from plotllm.errors import ModelError, SettingError
 from plotllm.model.backbone import language_config, new_language_model
@@ -25,6 +24,7 @@ from plotllm.records import read_json
 from plotllm.settings import merged
 from plotllm.training.loop import computes_in_bfloat16
 from plotllm.training.stage_recipe import Scratch, StageRecipe, Trimmed
+from plotllm.training.synthetic.learnt_tokens import learn_vocabulary, open_texts
 from plotllm.training.trimming import trim, trimmed_config
 
 CPU = torch.device("cpu")

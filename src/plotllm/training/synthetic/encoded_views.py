@@ -6,13 +6,13 @@ import numpy as np
 from numpy.random import Generator
 
 from plotllm.data.corpus import Naming
-from plotllm.data.generated.dialogues import Facts
 from plotllm.data.labelled import LabelledShape, facing
 from plotllm.data.part_layout import PartLayout
 from plotllm.geometry.patches import Patches
 from plotllm.geometry.surface import Surface
 from plotllm.model.config import ModelConfig
 from plotllm.model.featuriser import Encoding, patches_for
+from plotllm.training.synthetic.slot_dialogues import Facts
 
 KEPT_POINTS = 2048  # enough to tell which slots are "the left leg"
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from plotllm.inference.wording import plural
 from plotllm.model.prompting import list_slots
 from plotllm.model.tokenizer import part_token
 
@@ -16,38 +17,13 @@ def read_tables(name: str) -> dict[str, Any]:
 
 
 _TABLES = read_tables("wordings.toml")
-QUESTIONS: dict[str, list[str]] = _TABLES["questions"]
 PHRASES: dict[str, list[str]] = _TABLES["phrases"]
 PURPOSES: dict[str, str] = {name: entry[0] for name, entry in _TABLES["parts"].items()}
 SYNONYMS: dict[str, list[str]] = {name: entry[1:] for name, entry in _TABLES["parts"].items()}
-_IRREGULAR = {"foot": "feet", "shelf": "shelves", "leaf": "leaves", "knife": "knives", "calf": "calves"}
-
-
-def plural(noun: str) -> str:
-    if noun in _IRREGULAR or noun in PHRASES["plural"]:
-        return _IRREGULAR.get(noun, noun)
-    if noun.endswith("y") and noun[-2:-1] not in "aeiou":
-        return noun[:-1] + "ies"
-    return noun + ("es" if noun.endswith(("s", "x", "sh", "ch")) else "s")
-
-
-def with_article(noun: str) -> str:
-    if noun in PHRASES["plural"] or noun in PHRASES["uncountable"]:
-        return noun
-    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
 
 
 def sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
-
-
-def listed(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-
-
-def names_meant(word: str, names: Sequence[str]) -> list[str]:
-    """Return the parts among `names` that a word refers to: "arm" may mean a forearm and an upper arm."""
-    return [word] if word in names else [name for name in names if word in SYNONYMS.get(name, ())]
 
 
 def made_up_word(rng: Random) -> str:

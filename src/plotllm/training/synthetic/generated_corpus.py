@@ -13,9 +13,6 @@ from plotllm.data.ahead import Ahead
 from plotllm.data.augment import Augmenter
 from plotllm.data.built_shapes import built_shapes
 from plotllm.data.corpus import Example, shuffled_slots
-from plotllm.data.generated.dialogues import Facts, Writer
-from plotllm.data.generated.open_dialogues import OpenWriter
-from plotllm.data.generated.views import Sketch
 from plotllm.data.labelled import LabelledShape
 from plotllm.geometry.partition import Regions
 from plotllm.model.config import ModelConfig
@@ -23,6 +20,8 @@ from plotllm.model.featuriser import Encoding
 from plotllm.model.network import Network
 from plotllm.model.tokenizer import part_token
 from plotllm.settings import Settings
+from plotllm.training.synthetic.encoded_views import Sketch
+from plotllm.training.synthetic.slot_dialogues import Facts, Writer
 
 CHUNK = 64  # views that are encoded together
 DOUBTED = 0.06  # the share of examples that are marked unfamiliar, to teach the answer to that
@@ -56,10 +55,7 @@ class GeneratedCorpus:
         self.network, self.data, self.questions, self.seed = network, data, questions, seed
         self.sequences, self.dialogues = data.views, data.views * questions
         self._augmenter = Augmenter(shapes)
-        prompts = network.config.prompts
-        self._writer = (
-            OpenWriter(shapes, prompts, data.descriptions) if data.open_wordings else Writer(shapes, prompts)
-        )
+        self._writer = Writer(shapes, network.config.prompts, data.open_wordings, data.descriptions)
         self._naming = network.masks is not None and network.masks.segmenter.names.weight.requires_grad
         self._views: dict[int, tuple[Sketch, Encoding, Facts]] = {}
 
@@ -73,9 +69,8 @@ class GeneratedCorpus:
         rng = Random(f"{self.seed}/{epoch}/{number}")
         encoding, new_slot = shuffled_slots(encoding, rng)
         facts, writer = facts.renumbered(new_slot), self._writer
-        if self.data.captions_only or not isinstance(writer, OpenWriter):
-            write = writer.caption if self.data.captions_only else writer.dialogue
-            return Example([list(write(facts, rng)) for _ in range(self.questions)], encoding)
+        if self.data.captions_only:
+            return Example([list(writer.caption(facts, rng)) for _ in range(self.questions)], encoding)
         unsure = self.network.config.doubts and rng.random() < DOUBTED
         dialogues, meanings = writer.conversations(
             facts, sketch.layout(encoding), unsure, self.questions, rng

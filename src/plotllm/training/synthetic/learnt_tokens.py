@@ -7,13 +7,17 @@ from random import Random
 import numpy as np
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from plotllm.data.generated import phrases
-from plotllm.data.generated import wordings as words
-from plotllm.data.generated.dialogues import OTHER, UNNAMED, Facts, Writer
 from plotllm.data.labelled import LabelledShape, vocabulary_of
+from plotllm.data.part_layout import PartLayout
+from plotllm.geometry.surface import FILE_DIRECTIONS, Surface
+from plotllm.inference.wording import plural
 from plotllm.model.config import ModelConfig, Prompts
 from plotllm.model.prompting import ABSENT, PART, UNSURE
 from plotllm.model.tokenizer import JsonPieces
+from plotllm.training.synthetic import part_phrases as phrases
+from plotllm.training.synthetic import wordings as words
+from plotllm.training.synthetic.question_bank import TEMPLATES
+from plotllm.training.synthetic.slot_dialogues import OTHER, UNNAMED, Facts, Writer
 
 
 def learn_vocabulary(shapes: Sequence[LabelledShape], config: ModelConfig, size: int) -> JsonPieces:
@@ -42,23 +46,19 @@ def learn_vocabulary(shapes: Sequence[LabelledShape], config: ModelConfig, size:
 
 
 def open_texts(shapes: Sequence[LabelledShape], config: ModelConfig) -> Iterator[str]:
-    """Yield the words of the open wordings and of the answers.
-
-    A word at the edge of a phrase keeps its quote mark, so it may be kept as pieces rather than whole.
-    The bundled model's vocabulary was chosen this way, and changing it means training that again.
-    """
+    """Yield the words of the open wordings and of the answers."""
     names, categories = vocabulary_of(shapes).values()
     nouns = [*names, *categories, *(noun for ways in phrases.WAYS.values() for noun in ways[phrases.NOUN])]
     tables = (
         phrases.FORMS,
-        phrases.QUESTIONS,
+        TEMPLATES,
         phrases.PLACE_WORDS,
         phrases.COLOUR_WORDS,
         dict(phrases.WAYS),
         words.PHRASES,
     )
-    asked = [nouns, list(map(words.plural, nouns)), tables, config.prompts, Prompts(), config.template]
-    yield from (f" {word}" for word in re.findall(r"[a-z'-]+", str(asked).lower()))
+    asked = [nouns, list(map(plural, nouns)), tables, config.prompts, Prompts(), config.template]
+    yield from (f" {word}" for word in re.findall(r"[a-z]+(?:['-][a-z]+)*", str(asked).lower()))
     yield from (
         f" {text}" for text in (ABSENT, UNSURE, OTHER, UNNAMED, "The A An Its It This Perhaps", *categories)
     )
@@ -66,11 +66,15 @@ def open_texts(shapes: Sequence[LabelledShape], config: ModelConfig) -> Iterator
 
 
 def _texts(shapes: Sequence[LabelledShape], config: ModelConfig) -> Iterator[str]:
-    writer, rng = Writer(shapes, config.prompts), Random(0)
-    categories = list({(shape.category, shape.names): shape for shape in shapes}.values())
-    for shape in categories:
-        facts = Facts.of(shape, np.maximum(shape.part, 0) % config.k, shape.part, config.k)
-        for _ in range(200):
-            for i, text in enumerate(writer.dialogue(facts, rng)):
+    writer, rng = Writer(shapes, config.prompts, open_wordings=False), Random(0)
+    for shape in {(shape.category, shape.names): shape for shape in shapes}.values():
+        slots = np.maximum(shape.part, 0) % config.k
+        surface = Surface(shape.cloud.xyz, None, FILE_DIRECTIONS)
+        layout = PartLayout(surface, shape.names, shape.part, slots, config.k)
+        dialogues, _ = writer.conversations(
+            Facts.of(shape, slots, shape.part, config.k), layout, False, 250, rng
+        )
+        for dialogue in dialogues:
+            for i, text in enumerate(dialogue):
                 lowered = config.template.lowercase_questions and i % 2 == 0
                 yield PART.sub(" ", text.lower() if lowered else text)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
-from plotllm.data.generated import wordings as words
 from plotllm.geometry.surface import Qualifiers
+from plotllm.inference.wording import plural
+from plotllm.training.synthetic import wordings as words
 
 NOUN, DOES, YOU = range(3)
 
@@ -20,11 +21,6 @@ _SENTENCES = words.read_tables("sentences.toml")
 FORMS = {key: items(text) for key, text in _SENTENCES["phrases"].items()}
 PLACE_WORDS = {place: [items(text) for text in texts] for place, texts in _SENTENCES["places"].items()}
 COLOUR_WORDS = {colour: items(text) for colour, text in _SENTENCES["colours"].items()}
-QUESTIONS = {
-    kind: [each for each in words.QUESTIONS.get(kind, []) if "colo" not in each]
-    + items(_SENTENCES["questions"].get(kind, ""))
-    for kind in words.QUESTIONS | _SENTENCES["questions"]
-}
 
 _PARTS = words.read_tables("part_phrases.toml")
 WAYS: dict[str, list[list[str]]] = defaultdict(lambda: [[], [], []])
@@ -83,11 +79,11 @@ class Speaker:
     others: Sequence[str]  # parts that a phrase may mention in passing
     rng: Random
 
-    def say(self, way: Way, wanted: Qualifiers) -> tuple[str, bool]:
+    def say(self, way: Way, wanted: Qualifiers, asks: bool = False) -> tuple[str, bool]:
         """Return a phrase, and whether it is a sentence already."""
         if way.kind == NOUN:
             return self._noun_phrase(way.text, wanted), False
-        asks = self.rng.random() < 0.35
+        asks = asks or self.rng.random() < 0.35
         text = self.fill(("does", "you")[way.kind - DOES] + "_question" * asks, x=way.text)
         if self.rng.random() < 0.5:
             speaker = self.rng.choices(_SPEAKERS, [4, 1, 1])[0]
@@ -117,12 +113,12 @@ class Speaker:
         if letter in "op":
             name = self.rng.choice(self.others or [self.category])
             name = self.rng.choice(WAYS[name][NOUN] or [name]) if self.rng.random() < 0.25 else name
-            return words.plural(name) if self.rng.random() < 0.2 else name
+            return plural(name) if self.rng.random() < 0.2 else name
         return self.pick({"a": "adjectives", "d": "details", "m": "materials", "s": "shapes"}[letter])
 
     def _noun_phrase(self, word: str, wanted: Qualifiers) -> str:
         rng, many = self.rng, self.rng.random() < 0.3 and not word.endswith("s")
-        noun, after = words.plural(word) if many else word, ""
+        noun, after = plural(word) if many else word, ""
         if rng.random() < 0.03 and len(noun) > 5:  # a slip of the finger
             place = rng.randrange(len(noun))
             noun = noun[:place] + noun[place] * rng.choice([0, 2]) + noun[place + 1 :]

@@ -1,1 +1,0 @@
-"""Dialogues written from part names, for training a model without captions."""

@@ -1,0 +1,1 @@
+"""Synthetic dialogues to train on. A language model wrote every wording in the tables here."""
