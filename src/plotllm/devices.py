@@ -9,6 +9,7 @@ import torch
 
 from plotllm.errors import SettingError
 
+CPU = torch.device("cpu")
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 

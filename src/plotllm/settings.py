@@ -54,5 +54,6 @@ def _faults(error: ValidationError, counts: Callable[[str], bool]) -> str:
         if counts(fault["type"]):
             key = ".".join(map(str, fault["loc"]))
             reason = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
-            faults.append(f"{key}: " * bool(key) + reason.removeprefix("Value error, "))
+            reason = reason.removeprefix("Value error, ")
+            faults.append(f"{key}: {reason}" if key else reason)
     return "; ".join(faults)

@@ -26,7 +26,9 @@ def worker_count(wanted: int | None, device: torch.device) -> int:
     """By default none for the CPU, whose cores are busy already. Workers share the data by forking."""
     if "fork" not in multiprocessing.get_all_start_methods():
         return 0
-    return wanted if wanted is not None else min(usable_cores() - 1, MOST_WORKERS) * (device.type == "cuda")
+    if wanted is not None:
+        return wanted
+    return min(usable_cores() - 1, MOST_WORKERS) if device.type == "cuda" else 0
 
 
 class Ahead(Generic[T]):

@@ -12,11 +12,13 @@ from scipy.ndimage import gaussian_filter1d
 
 from plotllm.geometry.surface import LEVEL, Qualifiers, Surface
 
-LEAST_SLOT_IOU = 0.02
-LEAST_POINTS = 32
-LEAST_UNION_IOU = 0.5
+LEAST_SLOT_IOU = 0.02  # for a part to win a slot
+LEAST_POINTS, LEAST_UNION_IOU = 32, 0.5  # for a part to make a benchmark question
 
 LEAST_SHARE = 0.01  # of the points, for a part to count as "the top part"
+HEIGHT_STEP = 0.01  # of the histogram in which drawers' floors show as peaks
+FLOOR_DENSITY = 3  # a floor has this many times the usual points at its height, and this many more
+HANDLE_REACH = 0.1  # how far a drawer's handle may stand out from it
 
 
 @dataclass(frozen=True)
@@ -117,15 +119,16 @@ class PartLayout:
         """Return heights just under each drawer's floor or, if there are none, midway between handles."""
         xyz = self.surface.xyz
         heights = xyz[rows, 2]
-        counts, edges = np.histogram(heights, np.arange(heights.min() - 0.03, heights.max() + 0.04, 0.01))
+        counts, edges = np.histogram(
+            heights, np.arange(heights.min() - 0.03, heights.max() + 0.04, HEIGHT_STEP)
+        )
         density = gaussian_filter1d(counts.astype(float), 0.7)
-        floors = edges[:-1][density > 3 * np.median(density) + 3]
+        floors = edges[:-1][density > FLOOR_DENSITY * np.median(density) + FLOOR_DENSITY]
         if len(floors):
-            borders = floors[np.diff(floors, prepend=-9) > LEVEL] - 0.005
+            borders = floors[np.diff(floors, prepend=-np.inf) > LEVEL] - HEIGHT_STEP / 2
         else:
-            beside = (xyz[:, :2] > xyz[rows, :2].min(axis=0) - 0.1) & (
-                xyz[:, :2] < xyz[rows, :2].max(axis=0) + 0.1
-            )
+            low, high = xyz[rows, :2].min(axis=0) - HANDLE_REACH, xyz[rows, :2].max(axis=0) + HANDLE_REACH
+            beside = (xyz[:, :2] > low) & (xyz[:, :2] < high)
             grips = np.sort(xyz[self.named(["handle", "knob"]) & beside.all(axis=1), 2])
             borders = ((grips[1:] + grips[:-1]) / 2)[np.diff(grips) > LEVEL]
         return borders[(borders > heights.min() + LEVEL) & (borders < heights.max() - LEVEL)]

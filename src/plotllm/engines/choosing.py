@@ -7,14 +7,21 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from plotllm.devices import DTYPES, free_bytes, has_fast_bfloat16, has_fast_quantized_products, pick_device
+from plotllm.devices import (
+    CPU,
+    DTYPES,
+    free_bytes,
+    has_fast_bfloat16,
+    has_fast_quantized_products,
+    pick_device,
+)
 from plotllm.engines.engine import Engine
 from plotllm.engines.pytorch import TorchEngine
 from plotllm.errors import ModelError, PlotLLMError, SettingError
 from plotllm.extras import require
 from plotllm.model.checkpoints.loading import Checkpoint
 from plotllm.model.checkpoints.locating import Source
-from plotllm.model.checkpoints.memory import CPU, is_large, other_bytes, weight_bytes
+from plotllm.model.checkpoints.memory import is_large, other_bytes, weight_bytes
 from plotllm.model.network import Network
 from plotllm.model.quantized import MODES, kinds_for
 from plotllm.progress import note

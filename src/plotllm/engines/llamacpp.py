@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from plotllm.devices import DTYPES
+from plotllm.devices import CPU, DTYPES
 from plotllm.engines import gguf_export
 from plotllm.engines.decoding import BATCH_ANSWERS
 from plotllm.engines.engine import Engine, Reader, branches_of
@@ -20,7 +20,7 @@ from plotllm.engines.llamacpp_bindings import Context, Weights, runs_on
 from plotllm.errors import ModelError, OutputError, SettingError
 from plotllm.model.checkpoints.converted import kept_path, note_not_kept, replacing
 from plotllm.model.checkpoints.loading import Checkpoint
-from plotllm.model.checkpoints.memory import CPU, is_large
+from plotllm.model.checkpoints.memory import is_large
 from plotllm.model.featuriser import Encoding
 from plotllm.model.network import Network
 from plotllm.model.sharing import PREFIX

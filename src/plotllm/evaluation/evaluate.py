@@ -71,7 +71,9 @@ class Recorder:
     def _notes(self, task: Task, runs: Sequence[Run]) -> list[str]:
         ends = [self.tokens[each][-1] for run in runs for each in run]
         cut = len(ends) - ends.count(self.model.network.text.stop_id)
-        return [*task.notes, *[f"{cut} of the {len(ends)} answers were cut at the token limit."] * bool(cut)]
+        if not cut:
+            return list(task.notes)
+        return [*task.notes, f"{cut} of the {len(ends)} answers were cut at the token limit."]
 
     def _write(self, task: Task, run: Run, number: int, columns: result_files.Columns) -> Path:
         path = self.folder / result_files.predictions_name(task.benchmark, task.questions.file, number)

@@ -57,7 +57,7 @@ def _galleries(benchmark: Benchmark, entries: Sequence[Entry]) -> dict[str, list
     if not (results := measured(benchmark, entries)):
         return {}
     first, result = results[0]
-    whose = f" of {first.label}" * (len(results) > 1)
+    whose = f" of {first.label}" if len(results) > 1 else ""
     titles = (f"{end} answers{whose}, by {METRICS[ranking_metric(result)][0]}" for end in ("Best", "Worst"))
     return {
         title: [_example(row, results) for row in rows]
@@ -80,9 +80,8 @@ def _example(row: int, results: Sequence[tuple[Entry, Result]]) -> Example:
         replies.append(Reply(entry.label, text, f"{heading} {own.scores[metric][0][row]:{style}}", picture))
     if sketch is None or benchmark is C2S:
         return Example(item, None, replies)
-    return Example(
-        item, _embedded(sketch.picture([cited_slots(item.question)] * (benchmark is S2C))), replies
-    )
+    asked_about = [cited_slots(item.question)] if benchmark is S2C else []
+    return Example(item, _embedded(sketch.picture(asked_about)), replies)
 
 
 def _embedded(image: Image.Image) -> str:

@@ -75,7 +75,9 @@ class Judge:
     @property
     def name(self) -> str:
         """Scores are comparable only under the same name."""
-        return self.model + f" with template {digest(self.template)[:8]}" * (self.template != TEMPLATE)
+        if self.template == TEMPLATE:
+            return self.model
+        return f"{self.model} with template {digest(self.template)[:8]}"
 
     def verdicts(self, label: str, pairs: Sequence[tuple[str, str]], cache: Path) -> list[Verdict]:
         """Judge each (reference, prediction) of the run called `label`. No row is ever paid for twice."""

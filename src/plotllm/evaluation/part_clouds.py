@@ -12,13 +12,12 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from plotllm.data.labelled import LabelledShape, vocabulary_of
-from plotllm.evaluation.slot_scores import LEAST_POINTS
 from plotllm.evaluation.statistics import summary
 from plotllm.geometry.cloud import Cloud
 from plotllm.inference.model import Model
 from plotllm.inference.object import Object
 from plotllm.metrics.captions import named_parts
-from plotllm.metrics.overlap import jaccard
+from plotllm.metrics.overlap import LEAST_SCORED_POINTS, jaccard, point_iou
 from plotllm.progress import progress
 from plotllm.training.synthetic.slot_dialogues import Facts, Writer
 
@@ -56,7 +55,9 @@ def evaluate_parts(
     with progress("Objects", len(shapes)) as advance:
         for number, shape in enumerate(shapes):
             rng, opened = np.random.default_rng(number), model.open(shape.cloud, "z")
-            large = [name for i, name in enumerate(shape.names) if (shape.part == i).sum() >= LEAST_POINTS]
+            large = [
+                name for i, name in enumerate(shape.names) if (shape.part == i).sum() >= LEAST_SCORED_POINTS
+            ]
             facts = _facts(opened, shape)
             scores = [
                 *_found(opened, shape, facts, large),
@@ -88,7 +89,7 @@ def _found(opened: Object, shape: LabelledShape, facts: Facts, large: Sequence[s
         if name in facts.kept:
             yield "Jaccard", jaccard(found.slots, facts.slots[name])
         if name in large:
-            yield "Mask mIoU", _iou(found.mask, shape.part == shape.names.index(name))
+            yield "Mask mIoU", point_iou(found.mask, shape.part == shape.names.index(name))
 
 
 def _talked(opened: Object, shape: LabelledShape, facts: Facts, names: Sequence[str]) -> Iterator[Score]:
@@ -103,7 +104,7 @@ def _talked(opened: Object, shape: LabelledShape, facts: Facts, names: Sequence[
         yield "Descriptions that name the part", name in named_parts(description.text, names)
         yield "Jaccard, asked in a chat", jaccard(answer.slots, facts.slots[name])
         mask = np.any([part.mask for part in answer.parts], axis=0)
-        yield "Mask mIoU, asked in a chat", _iou(mask, shape.part == shape.names.index(name))
+        yield "Mask mIoU, asked in a chat", point_iou(mask, shape.part == shape.names.index(name))
 
 
 def _reworded(opened: Object, facts: Facts, wordings: dict[str, list[str]]) -> Iterator[Score]:
@@ -138,8 +139,4 @@ def _painted(model: Model, shape: LabelledShape, large: Sequence[str], rng: Gene
         colour, truth = rng.choice(list(paints)), shape.part == shape.names.index(rng.choice(large))
         rgb = np.where(truth[:, None], paints[colour], 0.6).astype(np.float32)
         found = model.open(Cloud(shape.cloud.xyz, rgb), "z").find(f"the {colour} part")
-        yield "Mask mIoU of a painted part, asked by colour", _iou(found.mask, truth)
-
-
-def _iou(mask: np.ndarray, truth: np.ndarray) -> float:
-    return (mask & truth).sum() / max((mask | truth).sum(), 1)
+        yield "Mask mIoU of a painted part, asked by colour", point_iou(found.mask, truth)

@@ -14,8 +14,8 @@ from plotllm.data.questions.sources import Labelled
 from plotllm.errors import DataError
 from plotllm.evaluation.benchmark_results import Item
 from plotllm.evaluation.benchmarks import BENCHMARKS, C2S, Benchmark, benchmark_of
-from plotllm.evaluation.slot_scores import LEAST_POINTS, Mask, refitted_overlaps, stored_overlaps, true_masks
-from plotllm.metrics.overlap import slot_tokens
+from plotllm.evaluation.slot_scores import Mask, refitted_overlaps, stored_overlaps, true_masks
+from plotllm.metrics.overlap import LEAST_SCORED_POINTS, slot_tokens
 from plotllm.model.featuriser import Featuriser
 from plotllm.records import digest, read_json, read_versioned
 
@@ -152,6 +152,6 @@ class Task:
         self.masks = true_masks(self.rows, self.overlaps)
         if small := self.masks.count(None):
             self.notes.append(
-                f"As in the paper, mesh mIoU leaves out parts of under {LEAST_POINTS} points: "
+                f"As in the paper, mesh mIoU leaves out parts of under {LEAST_SCORED_POINTS} points: "
                 f"{small} of the {len(self.rows)} questions."
             )

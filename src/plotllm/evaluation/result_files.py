@@ -28,7 +28,8 @@ _MEANS = {
 
 
 def predictions_name(benchmark: Benchmark, questions: Path, run: int) -> str:
-    return f"{questions.stem}_{benchmark.ending}{f'_run{run}' * benchmark.sampled}.json"
+    number = f"_run{run}" if benchmark.sampled else ""
+    return f"{questions.stem}_{benchmark.ending}{number}.json"
 
 
 def evaluated_path(predictions: Path, by: str) -> Path:

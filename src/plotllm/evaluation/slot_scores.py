@@ -15,12 +15,17 @@ from plotllm.data.questions.sources import Labelled
 from plotllm.errors import DataError
 from plotllm.evaluation.benchmark_results import Item, Result
 from plotllm.evaluation.statistics import Scores
-from plotllm.metrics.overlap import exact_match, jaccard, mask_iou, oracle_slots, slot_tokens
+from plotllm.metrics.overlap import (
+    LEAST_SCORED_POINTS,
+    exact_match,
+    jaccard,
+    mask_iou,
+    oracle_slots,
+    slot_tokens,
+)
 from plotllm.model.config import EncoderConfig
 from plotllm.model.prompting import cited_slots
 from plotllm.model.tokenizer import part_token
-
-LEAST_POINTS = 50
 
 ALL_SLOTS, RANDOM_SLOTS = "All slots", "Random slots, as many as the gold"
 GOLD, ORACLE = "Gold slots (ceiling)", "Partition oracle (ceiling)"
@@ -73,7 +78,7 @@ def true_masks(rows: Sequence[Row], overlaps: Mapping[str, Overlap]) -> list[Mas
     masks = []
     for row in rows:
         overlap = overlaps[row.object_id]
-        large = (overlap.parts == row.meta["semantic_part_id"]) & (overlap.part_sizes >= LEAST_POINTS)
+        large = (overlap.parts == row.meta["semantic_part_id"]) & (overlap.part_sizes >= LEAST_SCORED_POINTS)
         masks.append(Mask(overlap, int(large.argmax())) if large.any() else None)
     return masks
 

@@ -15,6 +15,12 @@ PLACES = ("top", "bottom", "middle", "left", "right", "front", "back", "largest"
 NEIGHBOURS = 10
 CRUMB = 0.12  # of the largest piece; anything smaller belongs to the piece nearest it
 LEVEL = 0.07  # pieces closer than this along a direction are level with each other
+COLOURED_PIECE = 0.4  # a piece has a colour if this share of its points does
+SOLID, OWN_VOTE = 0.65, 0.3  # a point has a colour if its neighbours' share, plus its own vote, is over this
+LEAST_PATCH, LEAST_PATCH_POINTS = 0.05, 4  # a patch of colour: its share of a part, or points of an object
+CENTRED = 0.25  # a piece is centred if its two ends balance to within this share of its width
+SAME_HEIGHT, SAME_SIDE = 0.2, 0.3  # shares of the pieces' spread within which all count as "top", or "left"
+SURE_DIRECTION = 0.5  # the least length of a front that the model believes in
 # Where an object has no front of its own, it is seen from -Y: the front of glTF, and of most modellers.
 FILE_DIRECTIONS = np.array([[0, -1], [-1, 0]], np.float32)
 
@@ -82,20 +88,21 @@ class Surface:
         return self.placed(pieces, wanted)
 
     def _coloured(self, pieces: np.ndarray, colour: str, whole: bool) -> np.ndarray:
-        mask = pieces >= 0
+        """Prefer whole pieces of the colour to patches of it, and the colour itself to similar ones."""
+        mask, nothing = pieces >= 0, np.zeros(len(pieces), bool)
         if self.colours is None or not mask.any():
-            return mask & (not whole)  # "the brown seat" of a colourless chair is still its seat
+            return nothing if whole else mask  # "the brown seat" of a colourless chair is still its seat
         exact = mask & (self.colours == COLOURS.index(colour))
         similar = mask & np.isin(self.colours, similar_colours(colour))
         for points in (exact,) if whole else (exact, similar):
             if not whole:
                 shares = np.bincount(pieces[mask], points[mask]) / np.bincount(pieces[mask]).clip(1)
-                if (shares >= 0.4).any():
-                    return mask & (shares >= 0.4)[pieces]
-            solid = points[self.neighbours].mean(axis=1) + 0.3 * points > 0.65  # no specks, no pinholes
-            if (solid & mask).sum() >= (4 if whole else 0.05 * mask.sum()):
+                if (shares >= COLOURED_PIECE).any():
+                    return mask & (shares >= COLOURED_PIECE)[pieces]
+            solid = points[self.neighbours].mean(axis=1) + OWN_VOTE * points > SOLID  # no specks, no pinholes
+            if (solid & mask).sum() >= (LEAST_PATCH_POINTS if whole else LEAST_PATCH * mask.sum()):
                 return solid & mask
-        return np.zeros_like(mask)
+        return nothing
 
     def placed(self, pieces: np.ndarray, wanted: Qualifiers, alone: bool = False) -> np.ndarray:
         """Return the pieces in the wanted place, or with `alone` only the one that is most so."""
@@ -113,16 +120,16 @@ class Surface:
         along, levels = self.xyz @ direction, middles @ direction
         low, high = np.quantile(along[mask], [0.01, 0.99])
         # One centred piece is never "the left one": it is two that touch, such as a pair of doors.
-        centred = len(numbers) == 1 and place in ("left", "right") and abs(low + high) < 0.25 * (high - low)
-        if wanted.half or centred or (mask.all() and len(numbers) == 1):
+        centred = place in ("left", "right") and abs(low + high) < CENTRED * (high - low)
+        if wanted.half or (len(numbers) == 1 and (centred or mask.all())):
             return mask & (along > (low + high) / 2)
         # "The left legs" are all on that side, but "the top drawer" is only the highest.
-        reach = np.ptp(levels) * (0.2 if place in ("top", "bottom") else 0.3)
-        return np.isin(pieces, numbers[levels >= levels.max() - max(reach, LEVEL) * (not alone)])
+        reach = np.ptp(levels) * (SAME_HEIGHT if place in ("top", "bottom") else SAME_SIDE)
+        return np.isin(pieces, numbers[levels >= levels.max() - (0 if alone else max(reach, LEVEL))])
 
     def direction(self, place: str) -> np.ndarray:
         if place in ("top", "bottom"):
             return np.array([0, 0, 1 if place == "top" else -1])
-        sure = np.linalg.norm(self.directions, axis=1).min() > 0.5
+        sure = np.linalg.norm(self.directions, axis=1).min() > SURE_DIRECTION
         level = (self.directions if sure else FILE_DIRECTIONS)[int(place in ("left", "right"))]
         return np.append(level / np.linalg.norm(level), 0) * (1 if place in ("front", "left") else -1)

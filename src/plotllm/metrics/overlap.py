@@ -10,6 +10,7 @@ from collections.abc import Collection, Hashable, Iterable
 import numpy as np
 
 _TOKEN = re.compile(r"<part_\d+>", re.ASCII)
+LEAST_SCORED_POINTS = 50  # the paper leaves smaller parts out of mesh mIoU
 
 
 def slot_tokens(text: str) -> set[str]:
@@ -26,6 +27,11 @@ def jaccard(predicted: Iterable[Hashable], gold: Iterable[Hashable]) -> float:
 def exact_match(predicted: Iterable[Hashable], gold: Iterable[Hashable]) -> bool:
     gold = set(gold)
     return bool(gold) and set(predicted) == gold
+
+
+def point_iou(mask: np.ndarray, truth: np.ndarray) -> float:
+    """Return the IoU of two boolean masks; 0 if both are empty."""
+    return (mask & truth).sum() / max((mask | truth).sum(), 1)
 
 
 def mask_iou(slots: Collection[int], part: int, shared: np.ndarray, sizes: np.ndarray) -> float:

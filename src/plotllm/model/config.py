@@ -102,4 +102,5 @@ class ModelConfig(Settings):
         return self.masks is not None and self.masks.unsure_below > 0
 
     def block_length(self, patches: int) -> int:
-        return 1 + self.k * (self.part_tokens + self.markers) + patches * (self.block != "short")
+        patch_tokens = 0 if self.block == "short" else patches
+        return 1 + self.k * (self.part_tokens + self.markers) + patch_tokens

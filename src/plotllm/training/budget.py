@@ -9,11 +9,11 @@ import torch
 from accelerate import init_empty_weights
 from transformers import PreTrainedModel
 
-from plotllm.devices import free_bytes
+from plotllm.devices import CPU, free_bytes
 from plotllm.errors import TrainingError
 from plotllm.model.backbone import new_language_model
 from plotllm.model.checkpoints.locating import Source
-from plotllm.model.checkpoints.memory import CPU, SMALL, parameter_count
+from plotllm.model.checkpoints.memory import SMALL, parameter_count
 from plotllm.model.quantized import quantizable
 from plotllm.ranks import Ranks, local_size
 from plotllm.training.recipe_files import Link, read_chain

@@ -12,13 +12,14 @@ from torch import Tensor, nn
 
 from plotllm.data.ahead import Ahead, worker_count
 from plotllm.data.corpus import Corpus, Example
+from plotllm.devices import CPU
 from plotllm.engines.decoding import Decoding
 from plotllm.engines.pytorch import TorchEngine
 from plotllm.engines.respondent import Respondent
 from plotllm.metrics.overlap import jaccard
 from plotllm.model.featuriser import PointBatch
 from plotllm.model.network import Network
-from plotllm.model.prompting import PART, cited_slots
+from plotllm.model.prompting import cited_slots, only_slots
 from plotllm.model.sharing import Dialogue, Layout, Packed
 from plotllm.ranks import Ranks
 from plotllm.training.loop import autocast
@@ -28,7 +29,6 @@ from plotllm.training.stage_recipe import StageRecipe
 # A sequence this much shorter than its pass's longest costs less in a pass of its own.
 MOST_PADDING = 0.35
 READING_WEIGHT = 2  # of a `find` prompt, in labelled tokens
-CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,13 +137,8 @@ class Stage:
         validation: Sequence[Example],
         ranks: Ranks,
     ) -> None:
-        self.recipe, self.network, self.corpus, self.validation, self.ranks = (
-            recipe,
-            network,
-            corpus,
-            validation,
-            ranks,
-        )
+        self.recipe, self.network, self.ranks = recipe, network, ranks
+        self.corpus, self.validation = corpus, validation
         self.module: nn.Module = network
         self._per_step = max(round(recipe.batch * corpus.sequences / corpus.dialogues), 1)
         self._steps_per_epoch = math.ceil(corpus.sequences / self._per_step)
@@ -185,11 +180,7 @@ class Stage:
 
     def _jaccards(self, example: Example) -> list[float]:
         """Score greedy answers to the questions whose true answer is only part tokens."""
-        finds = [
-            turns
-            for turns in example.dialogues
-            if cited_slots(turns[-1]) and not PART.sub("", turns[-1]).strip(", ")
-        ]
+        finds = [turns for turns in example.dialogues if only_slots(turns[-1])]
         if not finds:
             return []
         respondent = Respondent(TorchEngine(self.network), example.encoding)

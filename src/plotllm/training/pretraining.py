@@ -17,6 +17,7 @@ from plotllm.data.corpus import Naming, point_names
 from plotllm.data.labelled import UNNAMED, LabelledShape, vocabulary_of
 from plotllm.geometry.colours import COLOURS, colour_names
 from plotllm.geometry.patches import Patches
+from plotllm.metrics.overlap import LEAST_SCORED_POINTS, point_iou
 from plotllm.model.config import EncoderConfig, MaskConfig
 from plotllm.model.encoder import PointEncoder
 from plotllm.model.featuriser import patches_for
@@ -150,8 +151,8 @@ class Pretraining:
     def _overlaps(self, shape: LabelledShape, patches: Patches, named: np.ndarray) -> Iterator[float]:
         parts, found = shape.part[patches.source_rows], np.array(self.known.names)[named]
         for number, name in enumerate(shape.names):
-            if (true := parts == number).sum() >= 50:
-                yield (true & (found == name)).sum() / (true | (found == name)).sum()
+            if (true := parts == number).sum() >= LEAST_SCORED_POINTS:
+                yield point_iou(found == name, true)
 
     def _batch(self, number: int) -> Batch:
         recipe, rng = self.recipe, np.random.default_rng([self.recipe.seed, number])

@@ -8,6 +8,7 @@ from accelerate import init_empty_weights
 from transformers import AutoModelForCausalLM, PretrainedConfig, PreTrainedModel
 
 from plotllm.data.labelled import LabelledShape, vocabulary_of
+from plotllm.devices import CPU
 from plotllm.errors import ModelError, SettingError
 from plotllm.model.backbone import language_config, new_language_model
 from plotllm.model.checkpoints import released_layout
@@ -26,8 +27,6 @@ from plotllm.training.loop import computes_in_bfloat16
 from plotllm.training.stage_recipe import Scratch, StageRecipe, Trimmed
 from plotllm.training.synthetic.learnt_tokens import learn_vocabulary, open_texts
 from plotllm.training.trimming import trim, trimmed_config
-
-CPU = torch.device("cpu")
 
 
 def starting_dtype(recipe: StageRecipe, device: torch.device) -> torch.dtype:

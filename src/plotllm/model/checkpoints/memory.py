@@ -1,6 +1,5 @@
 """The memory that a model takes, from its shapes alone."""
 
-import torch
 from torch import nn
 from transformers import PreTrainedModel
 
@@ -10,7 +9,6 @@ from plotllm.model.quantized import Kind, quantizable
 
 HEADROOM = 0.05  # activations and an object's key/value cache, as a share of the unquantised weights
 SMALL = 500_000_000  # parameters; below this, float32 costs little and is exact
-CPU = torch.device("cpu")
 
 
 def is_large(network: Network) -> bool:
