@@ -35,7 +35,7 @@ def plain_groups(xyz: Tensor) -> tuple[Tensor, Tensor]:
     return centers, torch.cdist(xyz[centers], xyz).topk(32, largest=False).indices
 
 
-def authors_partition_seconds(centers: np.ndarray) -> float:
+def stand_in_seconds(centers: np.ndarray) -> float:
     lengths, heads = KDTree(centers).query(centers, range(2, 14))
     graph = csr_array((lengths.ravel(), (np.repeat(np.arange(len(centers)), 12), heads.ravel())))
     return YARDSTICKS_PER_PARTITION * seconds(lambda: shortest_path(graph, method="D", directed=False))
@@ -103,7 +103,9 @@ def partition_row(recipe: str, kind: str, patches: int) -> dict[str, object]:
     pairs = list(zip(centers, features, strict=True))
     ours = each_seconds(lambda pair: plotllm.partition(*pair, 16, recipe), pairs)
     return row(
-        f"partition, {recipe}, {kind}, {patches}", fmean(map(authors_partition_seconds, centers)), ours
+        f"partition against a stand-in, {recipe}, {kind}, {patches}",
+        fmean(map(stand_in_seconds, centers)),
+        ours,
     )
 
 

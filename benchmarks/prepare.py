@@ -1,4 +1,4 @@
-"""`prepare` with the full-size Point-BERT, against plain torch plus the authors' partition time."""
+"""`prepare` with the full-size Point-BERT, against the plain encoder, with and without a partition."""
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.geometry import authors_partition_seconds, plain_groups
+from benchmarks.geometry import plain_groups, stand_in_seconds
 from benchmarks.models import random_cloud
 from benchmarks.timing import row, seconds
 from plotllm.data.features import EncodedShapes, open_features
@@ -92,7 +92,7 @@ def run() -> tuple[list[dict[str, object]], float]:
         assert np.median(difference) < 1e-3  # a near tie for 32nd neighbour may change single patches
 
         plain = seconds(lambda: [plain_features(featuriser.encoder, file) for file in files[:8]], 1) / 8
-        baseline = plain + authors_partition_seconds(patches.centers)
+        baseline = plain + stand_in_seconds(patches.centers)
         prepare(shapes, featuriser, folder / "warm", ranks, ids=list(shapes.ids)[: count // 16])
         ours = seconds(lambda: prepare(shapes, featuriser, folder / "store", ranks), 1, warm=False) / count
         same = same_slots(featuriser, shapes, folder / "store", checked)
@@ -103,6 +103,6 @@ def run() -> tuple[list[dict[str, object]], float]:
         "same slots": f"{same} of {checked}",
     }
     return [
-        row("one object", baseline, ours) | rates,
-        row("against the plain encoder alone", plain, ours),
-    ], baseline / ours
+        row("one object, against the plain encoder alone", plain, ours) | rates,
+        row("against that plus a stand-in for the authors' partition", baseline, ours),
+    ], plain / ours
