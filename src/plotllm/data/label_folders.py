@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,27 +17,33 @@ CATEGORY = "object"  # of a mesh that is in no subfolder
 HELD_OUT, LEAST_TO_HOLD_OUT = 0.1, 3
 
 
+class Splits(NamedTuple):
+    train: list[LabelledShape]
+    val: list[LabelledShape]
+    named: list[LabelledShape]  # those whose part names a new head gets: of a user's meshes, all
+
+
 def label_files(folder: Path) -> list[Path]:
     """Return the files whose change means other labels."""
-    return (
-        sorted(folder.glob("*.json"))
-        if has_shards(folder)
-        else [folder / name for name in shape_files(folder)]
-    )
+    if has_shards(folder):
+        return sorted(folder.glob("*.json"))
+    return [folder / name for name in shape_files(folder)]
 
 
-def read_labelled(folder: Path, split: str) -> list[LabelledShape]:
+def read_splits(folder: Path) -> Splits:
     """Of a folder of meshes, a tenth is held out: those with the fewest names that no other has."""
     if has_shards(folder):
-        return read_part_shards(folder, split)
-    shapes = read_named_meshes(folder)
+        train = read_part_shards(folder, "train")
+        return Splits(train, read_part_shards(folder, "val"), train)
+    shapes = _named_meshes(folder)
     counts = Counter(name for shape in shapes for name in shape.names)
     spare = sorted(shapes, key=lambda shape: sum(counts[name] == 1 for name in shape.names))
-    held_out = spare[: max(round(HELD_OUT * len(shapes)), len(shapes) >= LEAST_TO_HOLD_OUT)]
-    return [shape for shape in shapes if (shape in held_out) == (split != "train")]
+    held_out = spare[: max(round(HELD_OUT * len(shapes)), 1)] if len(shapes) >= LEAST_TO_HOLD_OUT else []
+    train = [shape for shape in shapes if shape not in held_out]
+    return Splits(train, [shape for shape in shapes if shape in held_out], shapes)
 
 
-def read_named_meshes(folder: Path) -> list[LabelledShape]:
+def _named_meshes(folder: Path) -> list[LabelledShape]:
     """The subfolder that holds a mesh names its category."""
     meshes, shapes = NamedMeshes(folder), []
     for object_id in sorted(meshes.ids):

@@ -1,13 +1,13 @@
 """A stage's data, checked in full before training starts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from plotllm.data.annotations import Row, read_rows, some_of
 from plotllm.data.corpus import AnnotatedCorpus, Corpus, Example
 from plotllm.data.feature_store import FeatureStore
 from plotllm.data.features import EncodedShapes, Features, open_features, pair
-from plotllm.data.label_folders import label_files, read_labelled
+from plotllm.data.label_folders import Splits, label_files
 from plotllm.data.prepare import prepare
 from plotllm.errors import DataError
 from plotllm.model.network import Network
@@ -32,12 +32,17 @@ def input_files(settings: DataSettings, folder: Path) -> list[Path]:
 
 
 def load_data(
-    recipe: StageRecipe, network: Network, folder: Path, cache: Path, ranks: Ranks
+    recipe: StageRecipe,
+    network: Network,
+    folder: Path,
+    labelled: Callable[[], Splits],
+    cache: Path,
+    ranks: Ranks,
 ) -> tuple[Corpus, list[Example]]:
     """Return the training corpus and the validation examples. Shapes are encoded into `cache`."""
     settings, questions = recipe.data, recipe.questions_per_object
     if generated := settings.generated:
-        train, val = (read_labelled(folder / generated.parts, split) for split in ("train", "val"))
+        train, val, _ = labelled()
         views = GeneratedCorpus(
             network, generated.with_built(train, recipe.seed), generated, questions, recipe.seed
         )

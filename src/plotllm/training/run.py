@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from plotllm.atomic import locked
-from plotllm.data.label_folders import has_shards, label_files, read_named_meshes
+from plotllm.data.label_folders import Splits, label_files, read_splits
 from plotllm.data.labelled import LabelledShape, read_part_shards
 from plotllm.errors import SettingError, TrainingError
 from plotllm.extras import require
@@ -35,6 +35,7 @@ from plotllm.training.recipe_files import RUN_FILE, Link, parse_recipe, read_cha
 from plotllm.training.sharding import distribute, trained_weights
 from plotllm.training.stage_recipe import StageRecipe
 from plotllm.training.start import starting_dtype, starting_network
+from plotllm.training.synthetic.generated_corpus import GeneratedData
 from plotllm.training.talking import TalkRecipe, train_talker
 from plotllm.training.views.recipe import ViewsRecipe, train_views
 from plotllm.training.views.teaching import TeachingRecipe, teach
@@ -155,7 +156,16 @@ def _pretrain(recipe: EncoderRecipe, data: Path, folder: Path, ranks: Ranks) -> 
 def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ranks: Ranks) -> None:
     four_bit = recipe.language == "lora4"
     bfloat16, dtype = computes_in_bfloat16(recipe, ranks.device), starting_dtype(recipe, ranks.device)
-    build = partial(starting_network, recipe, start, dtype, cache(partial(_labelled_shapes, recipe, data)))
+
+    @cache
+    def labelled() -> Splits:
+        return read_splits(data / _generated(recipe).parts)
+
+    @cache
+    def named_shapes() -> list[LabelledShape]:
+        return _generated(recipe).with_built(labelled().named, recipe.seed)
+
+    build = partial(starting_network, recipe, start, dtype, named_shapes)
 
     network = build()
     if ranks.leads and network.masks is None and is_whole_model(start) and describe(start, False)[0].masks:
@@ -164,7 +174,7 @@ def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ran
     if recipe.gradient_checkpointing:
         recompute_activations(network.llm)
     distribute(network, ranks, bfloat16)
-    corpus, validation = load_data(recipe, network, data, folder.parent / "features", ranks)
+    corpus, validation = load_data(recipe, network, data, labelled, folder.parent / "features", ranks)
     scores = fit(Stage(recipe, network, corpus, validation, ranks), recipe, folder, ranks)
     weights = trained_weights(network, ranks)
     del network, corpus, validation
@@ -174,12 +184,10 @@ def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ran
         _save(build, recipe, weights, folder / "model")
 
 
-def _labelled_shapes(recipe: StageRecipe, data: Path) -> list[LabelledShape]:
+def _generated(recipe: StageRecipe) -> GeneratedData:
     if recipe.data.generated is None:
         raise SettingError("a new language model learns its vocabulary from data.generated, which is not set")
-    folder = data / recipe.data.generated.parts
-    shapes = read_part_shards(folder, "train") if has_shards(folder) else read_named_meshes(folder)
-    return recipe.data.generated.with_built(shapes, recipe.seed)
+    return recipe.data.generated
 
 
 def _save(
