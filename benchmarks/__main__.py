@@ -8,7 +8,7 @@ from importlib import import_module
 from rich.console import Console
 from rich.table import Table
 
-NAMES = ["geometry", "files", "command", "questions", "prepare", "training", "evaluation", "server"]
+NAMES = ["geometry", "files", "commands", "questions", "prepare", "training", "evaluation", "server"]
 NAMES += ["views", "masks", "decoding", "loading", "llamacpp", "accuracy", "peaks"]
 
 
@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument(
         "--only",
         help="for loading and llamacpp: among default, float32, float16, bfloat16, int8, int4; "
-        "for files: such as mesh.fbx,points.e57",
+        "for files: such as mesh.fbx,points.e57; for commands: such as find,eval,small",
     )
     options = {key: value for key, value in vars(parser.parse_args()).items() if value}
     name = options.pop("name")
