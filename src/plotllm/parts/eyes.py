@@ -57,12 +57,17 @@ class Impression:
         """Ask the head for each name alone."""
         guesses = dict(self._guesses)
         if new := [name for name in dict.fromkeys(names) if name not in guesses]:
-            asked = self.expected.alone(self.eyes.words(new, self.expected.taught))
+            # Every pass scores the rivals too, as they are in the lexicon, so they need not be asked for.
+            rivals, taught = self.expected.rivals, self.expected.taught
+            own = [name for name in new if name not in rivals or singular(name) in taught] or new[:1]
+            asked = self.expected.alone(self.eyes.words(own, taught))
             logits, presence, quality = self.eyes.knowledge.head(self.grouping, asked)
             said = map(
                 Guess, logits[-1].cpu().numpy(), presence.sigmoid().tolist(), quality.sigmoid().tolist()
             )
-            guesses |= zip(new, said, strict=False)  # the rivals follow
+            for name, guess in zip([*own, *rivals], said, strict=True):
+                if name in new:
+                    guesses.setdefault(name, guess)
             self._guesses = dict(list(guesses.items())[-REMEMBERED:])
         return [guesses[name] for name in names]
 

@@ -143,6 +143,10 @@ class Expectation:
                 chances[part.removesuffix(OPTIONAL)] += chance / 2 if part.endswith(OPTIONAL) else chance
         return dict(sorted(chances.items(), key=lambda pair: -pair[1]))
 
+    @property
+    def rivals(self) -> list[str]:
+        return list(self.parts)[:RIVALS]
+
     @cached_property
     def taught(self) -> set[str]:
         """The names that mean, on this object, what a user has taught."""
@@ -154,7 +158,7 @@ class Expectation:
 
     def alone(self, asked: Words) -> Names:
         """Set each name against the expected parts, which follow them, but not against the others asked."""
-        rivals = self.knowledge.known(list(self.parts)[:RIVALS])
+        rivals = self.knowledge.known(self.rivals)
         texts = [*asked.texts, *rivals.texts]
         both = Words(
             texts, torch.cat([asked.words, rivals.words]), torch.cat([asked.meanings, rivals.meanings])

@@ -65,7 +65,7 @@ class Towers:
         return cls(
             Siglip(Weights(siglip, device, dtype)),
             Dino(Weights(dino, device, dtype)),
-            MiniLM(Weights(minilm, device, torch.float32)),
+            MiniLM(Weights(minilm, device, dtype)),
         )
 
     @property

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -42,8 +42,14 @@ class Weights:
     def rows(self, name: str, rows: Sequence[int]) -> Tensor:
         return self._file.get_tensor(name)[list(rows)].to(self.device, self.dtype)
 
-    def linear(self, name: str, x: Tensor) -> Tensor:
-        return F.linear(x, self[f"{name}.weight"].flatten(1), self[f"{name}.bias"])
+    def linear(self, name: str, x: Tensor, gelu: Literal["none", "tanh"] | None = None) -> Tensor:
+        """Apply a layer and then, if `gelu` names its approximation, that activation."""
+        weight, bias = self[f"{name}.weight"].flatten(1), self[f"{name}.bias"]
+        if x.is_cpu and x.dtype != torch.float16 and torch.backends.mkldnn.is_available():
+            # oneDNN applies the activation as it multiplies, and is twice as fast as MKL on AMD's processors.
+            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "gelu" if gelu else "none", [], gelu or "")
+        product = F.linear(x, weight, bias)
+        return F.gelu(product, approximate=gelu) if gelu else product
 
     def norm(self, name: str, x: Tensor, epsilon: float = 1e-6) -> Tensor:
         return F.layer_norm(x, x.shape[-1:], self[f"{name}.weight"], self[f"{name}.bias"], epsilon)
@@ -56,12 +62,14 @@ class Packed(NamedTuple):
     counts: Tensor  # how many tokens each stands for
 
     def attention(self, q: Tensor, k: Tensor, v: Tensor, width: int = HEAD_WIDTH) -> Tensor:
-        heads = [
-            each.unflatten(1, (-1, width)).transpose(0, 1)[None].split(self.lengths, 2) for each in (q, k, v)
+        heads = [each.unflatten(1, (-1, width)).transpose(0, 1).split(self.lengths, 1) for each in (q, k, v)]
+        biases = self.counts.log().to(q.dtype).split(self.lengths)
+        # On sequences this short, plain products are twice as fast as torch's fused attention.
+        mixed = [
+            torch.baddbmm(bias, queries, keys.mT, alpha=width**-0.5).softmax(dim=-1) @ values
+            for queries, keys, values, bias in zip(*heads, biases, strict=True)
         ]
-        biases = self.counts.log().to(q.dtype)[None].split(self.lengths, 1)
-        mixed = [F.scaled_dot_product_attention(*each) for each in zip(*heads, biases, strict=True)]
-        return torch.cat([each[0].transpose(0, 1) for each in mixed]).flatten(1)
+        return torch.cat([each.transpose(0, 1) for each in mixed]).flatten(1)
 
 
 class Tokens(NamedTuple):
@@ -169,8 +177,7 @@ class Siglip:
         return F.normalize((x + self._mlp(name, w.norm(f"{name}.layernorm", x))).float(), dim=-1)
 
     def _mlp(self, name: str, x: Tensor) -> Tensor:
-        hidden = F.gelu(self.weights.linear(f"{name}.mlp.fc1", x), approximate="tanh")
-        return self.weights.linear(f"{name}.mlp.fc2", hidden)
+        return self.weights.linear(f"{name}.mlp.fc2", self.weights.linear(f"{name}.mlp.fc1", x, gelu="tanh"))
 
     def _encode(self, tower: str, x: Tensor, packed: Packed) -> Tensor:
         w = self.weights
@@ -216,7 +223,7 @@ class Dino:
             )
             mixed = w.linear(f"{name}.attention.output.dense", packed.attention(q, k, v))
             x.addcmul_(mixed, w[f"{name}.layer_scale1.lambda1"])
-            hidden = F.gelu(w.linear(f"{name}.mlp.fc1", w.norm(f"{name}.norm2", x)))
+            hidden = w.linear(f"{name}.mlp.fc1", w.norm(f"{name}.norm2", x), gelu="none")
             x.addcmul_(w.linear(f"{name}.mlp.fc2", hidden), w[f"{name}.layer_scale2.lambda1"])
         x = w.norm("layernorm", x).float()
         starts = np.cumsum(packed.lengths) - packed.lengths
@@ -241,7 +248,7 @@ class MiniLM:
             q, k, v = (w.linear(f"{name}.attention.self.{each}", x) for each in ("query", "key", "value"))
             mixed = w.linear(f"{name}.attention.output.dense", packed.attention(q, k, v, width=32))
             x = w.norm(f"{name}.attention.output.LayerNorm", x + mixed, epsilon)
-            hidden = F.gelu(w.linear(f"{name}.intermediate.dense", x))
+            hidden = w.linear(f"{name}.intermediate.dense", x, gelu="none")
             x = w.norm(f"{name}.output.LayerNorm", x + w.linear(f"{name}.output.dense", hidden), epsilon)
         return F.normalize(torch.stack([each.float().mean(dim=0) for each in x.split(lengths)]), dim=-1)
 
