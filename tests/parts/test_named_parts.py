@@ -49,3 +49,30 @@ def test_nodes_are_instances_and_a_tyre_goes_with_its_rim(general):
 def test_what_has_no_name_is_shared_out_too(general, renamed):
     chair = general.open(renamed(examples.chair(), leg="leg", seat="seat"), up="y")
     assert (sum(each.mask.astype(int) for each in chair.parts(["leg", "seat"])) == 1).all()
+
+
+def test_two_swapped_names_are_ignored_beside_a_true_one(general, renamed, iou):
+    chair = general.open(renamed(examples.chair(), leg="leg", seat="backrest", backrest="seat"), up="y")
+    assert iou(chair.find("the seat"), 1) > 0.9 and iou(chair.find("the backrest"), 2) > 0.9
+
+
+def test_true_names_vouch_for_a_part_that_the_views_would_not_expect(general):
+    scene = examples.chair()
+    beside = trimesh.transformations.translation_matrix(scene.bounds[1])
+    scene.add_geometry(trimesh.creation.box([0.05] * 3, beside), node_name="Antenna")
+    chair = general.open(scene, up="y")
+    assert np.array_equal(chair.find("the antenna").mask, np.arange(len(chair.labels))[::-1] < 12)
+
+
+def test_a_place_in_a_name_picks_that_node_and_not_its_copies(general):
+    table = trimesh.Scene()
+    table.add_geometry(trimesh.creation.box((1.2, 0.05, 0.8)), node_name="Tabletop")
+    places = {"frontLeft": (-1, -1), "frontRight": (1, -1), "rearLeft": (-1, 1), "rearRight": (1, 1)}
+    for place, (x, z) in places.items():
+        leg = trimesh.creation.box((0.07, 0.7, 0.07)).apply_translation((0.5 * x, -0.375, 0.3 * z))
+        table.add_geometry(leg, node_name=f"leg_{place}", geom_name="leg_frontLeft")
+    whole = general.open(table, up="y")
+    nodes = whole.shape.groups()[1]
+    wanted = {"the front left leg": [1], "leg front left": [1], "the back legs": [3, 4], "legs": [1, 2, 3, 4]}
+    for phrase, numbers in wanted.items():
+        assert np.array_equal(whole.find(phrase).mask, np.isin(nodes, numbers)), phrase

@@ -14,7 +14,7 @@ from plotllm import examples
 from plotllm.data.part_meshes import read_part_meshes
 from plotllm.evaluation.part_masks import WORDINGS, evaluate_meshes
 from plotllm.parts.knowledge import KIND_PROMPT
-from plotllm.training.views.examples import LABELS
+from plotllm.training.views.sightings import LABELS
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +80,9 @@ def test_the_recipe_makes_a_model_from_labelled_faces(plotllm_command, general, 
         word for each in ('library=""', "steps=25", "batch=2", "validations=1") for word in ("--set", each)
     ]
     status, out, _ = plotllm_command("train", "general", "--data", tmp_path, "--out", tmp_path, *changes)
-    assert status == 0 and "up axis" in json.loads((tmp_path / "general/scores.json").read_text())
+    assert status == 0 and "up axis, at a glance" in json.loads(
+        (tmp_path / "general/scores.json").read_text()
+    )
     scores = evaluate_meshes(
         plotllm.load(out.strip(), "cpu"), read_part_meshes(tmp_path / "wild", "train"), False
     )

@@ -21,7 +21,7 @@ from plotllm.parts.lifting import Borders
 from plotllm.parts.looking import CAREFUL, Gaze, Look, Towers, affordable
 from plotllm.parts.rendering import Scene, standard_cameras
 from plotllm.parts.shells import Shells
-from plotllm.parts.upright import Glance
+from plotllm.parts.upright import CLOSE, Glance, second_look, turned_pictures
 from plotllm.parts.vocabulary import singular
 from plotllm.records import digest
 
@@ -109,10 +109,15 @@ class Eyes:
     def up_axis(self, shape: Shape, aside: Lifted | None) -> str:
         kept = None if aside is None else ~aside.cloud
         patches = make_patches(shape.cloud, kept=kept, points=GLANCE_POINTS, patches=1)
-        glance = Glance.at(self.towers.dino, Scene.of(shape, patches, aside))
+        scene, unturned = Scene.of(shape, patches, aside), np.eye(3)
+        pictures = turned_pictures(scene, unturned)
+        glance = Glance.at(self.towers.dino, scene, pictures, unturned)
         logits = self.knowledge.up(Glance(*(each.to(self.device) for each in glance)))[0].cpu().numpy()
         logits += [HABIT_ODDS * (axis == shape.up) + COMMON_ODDS * (axis in ("y", "z")) for axis in AXES]
-        return AXES[logits.argmax()]
+        if len(close := np.flatnonzero(logits > logits.max() - CLOSE)) > 1:
+            seen = second_look(self.towers.siglip, [pictures[each] for each in close])
+            logits[close] += (seen @ self.knowledge.up.upright).cpu().numpy()
+        return AXES[close[logits[close].argmax()]]
 
     def look(self, shape: Shape, patches: Patches, aside: Lifted | None) -> Impression:
         return self.observe(shape, patches, aside, CAREFUL)[0]

@@ -20,7 +20,7 @@ GLUED = 4  # a word this long is also found inside another, as in "frontwheel"
 NESTED = 0.5  # of the smaller box: two nodes that overlap this much are one instance, as a tyre and its rim
 MOST_UNITS = 1000
 _PRIMITIVE = re.compile(r"(?:Box|Tube|Line|Loft|Capsule)\d+")  # as 3ds Max names what it makes
-_NOT_PARTS = PLACE_WORDS.keys() | COLOUR_WORDS.keys()
+_SENSES = PLACE_WORDS | COLOUR_WORDS  # these words name no part
 
 
 class Level(NamedTuple):
@@ -32,7 +32,7 @@ class Level(NamedTuple):
 
 class Match(NamedTuple):
     direct: np.ndarray  # bool, for each group: its own name is the one sought
-    akin: np.ndarray  # it may belong too, as "door handle" may to the door
+    akin: np.ndarray | None  # it may belong too, as "door handle" may to the door
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +59,25 @@ class Naming:
         direct, akin = np.zeros((2, len(self.chains)), bool)
         for number, chain in enumerate(self.chains):
             mentions = [any(_mentions(level, words) for words in sought) for level in chain]
-            akin[number] = any(mentions)
-            for level, mentioned in zip(chain, mentions, strict=True):
-                if level.part or mentioned:
+            for at, level in enumerate(chain):
+                if level.part or mentions[at]:
                     direct[number] = any(_is_about(level, words) for words in sought)
+                    # Copies share a mesh's name, so "wheel_back" may well have a mesh called "wheel_front".
+                    akin[number] = any(
+                        mentioned and (each is level or each.part != level.part)
+                        for each, mentioned in zip(chain, mentions, strict=True)
+                    )
                     break
         return Match(direct, akin)
+
+    def described(self, groups: np.ndarray, adjectives: Collection[str]) -> np.ndarray:
+        """Keep the groups whose own name has all of these places and colours."""
+        wanted, kept = {_SENSES.get(word, word) for word in adjectives}, groups.copy()
+        for number in np.flatnonzero(groups):
+            levels = self.chains[number]
+            own = next((level for level in levels if level.part), levels[0])
+            kept[number] = wanted <= {_SENSES.get(word, word) for word in own.words}
+        return kept
 
     def anchors(self, groups: np.ndarray) -> np.ndarray:
         return np.append(groups, False)[self.of_anchor]
@@ -94,9 +107,9 @@ def _level(name: str, lexicon: Lexicon, known: Collection[str]) -> Level:
     # The last noun says what a thing is: "door handle" is a handle, and "seat back" a backrest.
     for end in range(len(words), 0, -1):
         pair, word = " ".join(words[max(end - 2, 0) : end]), words[end - 1]
-        if end > 1 and words[end - 2] not in _NOT_PARTS and (pair in known or lexicon.same_as(pair)):
+        if end > 1 and words[end - 2] not in _SENSES and (pair in known or lexicon.same_as(pair)):
             return Level(words, pair)
-        if word in known and (word not in _NOT_PARTS or len(words) == 1):
+        if word in known and (word not in _SENSES or len(words) == 1):
             return Level(words, word)
     return Level(words, None)
 

@@ -23,7 +23,7 @@ from plotllm.settings import Settings
 
 GENERAL = Path(__file__).parents[1] / "general"
 MANIFEST, WEIGHTS = "finder.json", "finder.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KIND_PROMPT = "a 3d model of a {}"
 KINDS_HEARD = 8  # the likeliest kinds, whose parts are expected
 RIVALS = 10
@@ -32,7 +32,7 @@ TAUGHT_KIND = 0.25  # how likely the kinds that a name was taught on must be, fo
 
 
 class Manifest(Settings):
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     head: HeadConfig
     lexicon: Lexicon
     names: list[str]
@@ -92,7 +92,10 @@ class Knowledge(nn.Module):
         manifest = Manifest.parse(read_versioned(folder / MANIFEST, FORMAT_VERSION), folder / MANIFEST)
         knowledge = cls(manifest.head, manifest.lexicon, manifest.names, manifest.taught)
         try:
-            knowledge.load_state_dict(load_file(folder / WEIGHTS))
+            stored = load_file(folder / WEIGHTS)
+            if manifest.format_version == 1:  # it takes no second look at the up axis
+                stored["up.upright"] = knowledge.up.upright
+            knowledge.load_state_dict(stored)
         except (OSError, SafetensorError, RuntimeError) as error:
             raise ModelError(f"{folder / WEIGHTS} is missing, damaged or another model's") from error
         return knowledge.eval().requires_grad_(False)

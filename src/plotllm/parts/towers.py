@@ -47,7 +47,9 @@ class Weights:
         weight, bias = self[f"{name}.weight"].flatten(1), self[f"{name}.bias"]
         if x.is_cpu and x.dtype != torch.float16 and torch.backends.mkldnn.is_available():
             # oneDNN applies the activation as it multiplies, and is twice as fast as MKL on AMD's processors.
-            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "gelu" if gelu else "none", [], gelu or "")
+            return torch.ops.mkldnn._linear_pointwise(
+                x, weight, bias, "gelu" if gelu else "none", [], gelu or ""
+            )
         product = F.linear(x, weight, bias)
         return F.gelu(product, approximate=gelu) if gelu else product
 

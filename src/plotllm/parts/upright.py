@@ -1,5 +1,6 @@
 """Which way is up, for a file that does not say."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,10 @@ from torch import Tensor, nn
 from plotllm.files.picture.views import camera
 from plotllm.geometry.cloud import AXES, z_up_rotation
 from plotllm.geometry.search import PointIndex
-from plotllm.parts.head import LOOKS
+from plotllm.parts.head import LOOKS, WORDS
 from plotllm.parts.looking import covered_squares
-from plotllm.parts.rendering import Scene
-from plotllm.parts.towers import Dino
+from plotllm.parts.rendering import Picture, Scene
+from plotllm.parts.towers import SIGLIP_GRID, Dino, Siglip
 
 GRID, PICTURE_SIZE = 12, 240
 CAMERA = camera(35, 22)
@@ -20,6 +21,18 @@ TURNS = np.array([z_up_rotation(axis) for axis in AXES])  # each puts one axis u
 # Where each axis (column) points once each turn (row) is made, as a place in AXES.
 DIRECTIONS = np.einsum("tij,aj,bi->tab", TURNS, TURNS[:, 2], TURNS[:, 2]).argmax(axis=2)
 STANCE = 16  # measures of how an object would stand on one side
+CLOSE = 3.0  # axes whose logits are within this of the best get a second opinion
+
+
+def turned_pictures(scene: Scene, turned: np.ndarray) -> list[Picture]:
+    """Draw an object, after turning it, with each of the six axes up."""
+    return scene.pictures(list(CAMERA @ TURNS @ turned), PICTURE_SIZE)
+
+
+def second_look(siglip: Siglip, pictures: Sequence[Picture]) -> Tensor:
+    """SigLIP knows better than DINOv2 how a camera or an ice cream is held, but takes four times as long."""
+    pixels = np.stack([each.pixels for each in pictures])
+    return siglip.look(pixels, covered_squares(pictures, SIGLIP_GRID)).summaries
 
 
 class Glance(NamedTuple):
@@ -29,9 +42,7 @@ class Glance(NamedTuple):
     stances: Tensor  # (6, STANCE)
 
     @classmethod
-    def at(cls, dino: Dino, scene: Scene, turned: np.ndarray | None = None) -> "Glance":
-        turns = TURNS if turned is None else TURNS @ turned
-        pictures = scene.pictures(list(CAMERA @ turns), PICTURE_SIZE)
+    def at(cls, dino: Dino, scene: Scene, pictures: Sequence[Picture], turned: np.ndarray) -> "Glance":
         covered = covered_squares(pictures, GRID)
         tokens = dino.look(np.stack([each.pixels for each in pictures]), covered)
         squares, weights = tokens.features.cpu()[tokens.rows], torch.from_numpy(covered).float()
@@ -42,16 +53,19 @@ class Glance(NamedTuple):
             centred = along - (weights * along).sum(dim=(1, 2), keepdim=True)
             slopes.append(torch.einsum("vij,vijd->vd", weights * centred, squares))
         some = scene.points[np.random.default_rng(0).permutation(len(scene.points))[:4096]]
-        stances = [_stance((some @ turn.T).astype(np.float32)) for turn in turns]
+        stances = [_stance((some @ turn.T).astype(np.float32)) for turn in TURNS @ turned]
         return cls(torch.cat([tokens.summaries.cpu(), *slopes], dim=1), torch.tensor(stances).float())
 
 
 class UpProbe(nn.Module):
+    upright: Tensor  # times a second look, it gives a logit to add
+
     def __init__(self) -> None:
         super().__init__()
         self.looks = nn.Sequential(
             nn.Dropout(0.3), nn.Linear(3 * LOOKS, 96), nn.GELU(), nn.Linear(96, len(AXES))
         )
+        self.register_buffer("upright", torch.zeros(WORDS))
         self.stances = nn.Sequential(nn.Linear(STANCE, 32), nn.GELU(), nn.Linear(32, 1))
 
     def forward(self, glance: Glance) -> tuple[Tensor, Tensor]:

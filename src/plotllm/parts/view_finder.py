@@ -36,8 +36,8 @@ class ViewFinder(Finder):
     def __init__(self, seen: Impression, shape: Shape, patches: Patches, slots: np.ndarray, k: int) -> None:
         self.seen, self._surface = seen, Surface.of(patches, FILE_DIRECTIONS)
         self.doubt = DOUBT if max(seen.expected.kinds.values()) < SURE_KIND else ""
-        self._named = NamedParts(seen, shape, patches, self._surface)
         self._meanings = Meanings(seen)
+        self._named = NamedParts(seen, shape, patches, self._surface, self._meanings.candidates)
         self._inventory = self._take_inventory()
         owners = np.argmax([each.scores for each in self._inventory], axis=0)
         self.layout = PartLayout(self._surface, self.names, owners, slots, k)
@@ -62,14 +62,7 @@ class ViewFinder(Finder):
         return replace(self.layout, surface=replace(self._surface, directions=directions))
 
     def read(self, texts: Sequence[str]) -> list[Reading]:
-        readings = []
-        for text in texts:
-            term = take_apart(_checked(text))
-            if term.wanted and self._is_all_name(term):
-                term = term._replace(noun=term.whole, wanted=[])
-            part = self._meant(term.noun) if term.noun else None
-            readings.append(Reading(part, term.wanted, singular(term.noun) != term.noun))
-        return readings
+        return [self._reading(take_apart(_checked(text))) for text in texts]
 
     def share(self, names: Sequence[str]) -> list[Found]:
         texts = [take_apart(_checked(name)).whole or name for name in names]
@@ -77,6 +70,16 @@ class ViewFinder(Finder):
         return self._shared(
             [name if meant.count(name) == 1 else text for name, text in zip(meant, texts, strict=True)]
         )
+
+    def _reading(self, term: Term) -> Reading:
+        if term.wanted and self._is_all_name(term):
+            term = term._replace(noun=term.whole, wanted=[])
+        if term.noun and term.wanted and not any(each.half for each in term.wanted):
+            adjectives = term.whole.removesuffix(term.noun).replace("-", " ").split()
+            if named := self._named.find(singular(term.noun), adjectives):  # such as "wheel_frontLeft"
+                return Reading(replace(named, title=" ".join([*adjectives, named.title])))
+        part = self._meant(term.noun) if term.noun else None
+        return Reading(part, term.wanted, singular(term.noun) != term.noun)
 
     def _shared(self, names: Sequence[str]) -> list[Found]:
         chances, claims = self.seen.shares(names), []

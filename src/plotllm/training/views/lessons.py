@@ -12,7 +12,7 @@ from torch import Tensor
 from plotllm.parts.head import Grouping, Sight
 from plotllm.parts.knowledge import Expectation, Knowledge, Words
 from plotllm.parts.vocabulary import OPTIONAL, singular
-from plotllm.training.views.examples import Example
+from plotllm.training.views.sightings import Example
 
 CELLS_SHOWN = 176
 MOST_NAMES, ABSENT_NAMES = 7, 3

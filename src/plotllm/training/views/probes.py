@@ -9,11 +9,12 @@ from torch import Tensor
 
 from plotllm.parts.knowledge import Knowledge
 from plotllm.parts.upright import Glance
-from plotllm.training.views.examples import Example
+from plotllm.training.views.sightings import Example
 
 POPULARITY = 0.45  # how much of a kind's mean logit over all objects is taken off
 HINT = 3.0
 UP_STEPS, UP_BATCH = 400, 64
+UPRIGHT_DECAY = 5e-5
 
 
 def fit_kinds(knowledge: Knowledge, examples: Sequence[Example]) -> Tensor:
@@ -47,6 +48,23 @@ def fit_up(knowledge: Knowledge, examples: Sequence[Example]) -> None:
         optimiser.zero_grad()
         schedule.step()
     probe.eval()
+
+
+def fit_second_look(knowledge: Knowledge, examples: Sequence[Example]) -> None:
+    """Fit a linear probe that picks the upright picture among the six."""
+    pairs = [(each.second_look, each.up) for each in examples if each.second_look is not None]
+    looks, ups = torch.stack([look for look, _ in pairs]), torch.tensor([up for _, up in pairs])
+    weights = torch.zeros(looks.shape[-1], requires_grad=True)
+    optimiser = torch.optim.LBFGS([weights], max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        total = F.cross_entropy(looks @ weights, ups) + UPRIGHT_DECAY * weights.square().sum()
+        total.backward()
+        return total
+
+    optimiser.step(loss)
+    knowledge.up.upright.copy_(weights.detach())
 
 
 def stacked_glances(examples: Sequence[Example], device: torch.device) -> tuple[Glance, Tensor]:

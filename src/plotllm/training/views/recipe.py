@@ -20,10 +20,10 @@ from plotllm.progress import progress
 from plotllm.ranks import Ranks
 from plotllm.records import write_json
 from plotllm.training.loop import LoopSettings, fit
-from plotllm.training.views.examples import Example, Wanted, examples_of, model_labelled, plan
 from plotllm.training.views.lessons import Lessons, marks
 from plotllm.training.views.muon import HeadOptimiser
-from plotllm.training.views.probes import fit_kinds, fit_up, stacked_glances
+from plotllm.training.views.probes import fit_kinds, fit_second_look, fit_up, stacked_glances
+from plotllm.training.views.sightings import Example, Wanted, examples_of, model_labelled, plan
 
 TEXTS_AT_ONCE = 16
 
@@ -89,6 +89,7 @@ def fit_views(
     knowledge = _untrained(recipe.head, examples, reader).to(ranks.device)
     lessons = Lessons(knowledge, examples, list(map(knowledge.expect, fit_kinds(knowledge, examples))))
     fit_up(knowledge, examples)
+    fit_second_look(knowledge, examples)
     # A main mesh is there in three forms, of which the mesh itself matters most.
     forms = [each.wanted for each in examples]
     odds = np.array(
@@ -101,7 +102,7 @@ def fit_views(
     scores = fit(task, recipe, folder, ranks)
     glances, ups = stacked_glances(validation, ranks.device)
     return knowledge, scores | {
-        "up axis": (knowledge.up(glances)[0].argmax(dim=1) == ups).float().mean().item()
+        "up axis, at a glance": (knowledge.up(glances)[0].argmax(dim=1) == ups).float().mean().item()
     }
 
 

@@ -24,8 +24,8 @@ from plotllm.progress import note, progress
 from plotllm.ranks import Ranks
 from plotllm.records import write_json
 from plotllm.settings import Settings
-from plotllm.training.views.examples import Example, Wanted, keep_example
 from plotllm.training.views.lessons import Lessons, marks
+from plotllm.training.views.sightings import Example, Wanted, keep_example
 
 PULL = 0.25  # how far a name starts out towards what its parts look like
 KIND_SHARE = 0.15  # a kind that a mesh resembles this much gets its parts

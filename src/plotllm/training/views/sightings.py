@@ -24,7 +24,7 @@ from plotllm.parts.head import Sight
 from plotllm.parts.looking import PICTURE_SIZE, Look, Towers
 from plotllm.parts.rendering import Scene, standard_cameras
 from plotllm.parts.shells import Shells
-from plotllm.parts.upright import TURNS, Glance
+from plotllm.parts.upright import TURNS, Glance, second_look, turned_pictures
 from plotllm.progress import progress
 from plotllm.records import read_json
 
@@ -62,6 +62,7 @@ class Example:
     summary: Tensor
     glance: Glance | None
     up: int  # in the glance, as a place in AXES
+    second_look: Tensor | None  # of the glance's pictures
 
     @classmethod
     def load(cls, wanted: Wanted, folder: Path) -> "Example":
@@ -73,7 +74,16 @@ class Example:
         truths = [stored[f"truth{number}"] for number in range(count)]
         glance = Glance(stored["glance"].float(), stored["stances"]) if "glance" in stored else None
         names = tuple(stored["names"].numpy().tobytes().decode().split("\n"))
-        return cls(wanted, names, sights, truths, stored["summary"], glance, int(stored["up"]))
+        return cls(
+            wanted,
+            names,
+            sights,
+            truths,
+            stored["summary"],
+            glance,
+            int(stored["up"]),
+            stored.get("second look"),
+        )
 
 
 def plan(meshes: Sequence[PartMesh], extra: Sequence[PartMesh]) -> list[Wanted]:
@@ -130,8 +140,11 @@ def keep_example(wanted: Wanted, towers: Towers, folder: Path, up: str | None = 
         stored[f"truth{number}"] = torch.from_numpy(cells.members @ truth)
     stored["up"] = torch.tensor(turn := rng.integers(len(AXES)))
     if wanted.mesh.upright and wanted.form != "turned":
-        glance = Glance.at(towers.dino, scene, TURNS[turn].T @ yaw)
+        pictures = turned_pictures(scene, turned := TURNS[turn].T @ yaw)
+        glance = Glance.at(towers.dino, scene, pictures, turned)
         stored |= {"glance": glance.looks.half(), "stances": glance.stances}
+        if wanted.is_main:
+            stored["second look"] = second_look(towers.siglip, pictures)
     with atomic_path(path) as scratch:
         save_file({name: each.cpu().contiguous() for name, each in stored.items()}, scratch)
 
