@@ -14,7 +14,7 @@ from plotllm.training.views.sightings import Example
 POPULARITY = 0.45  # how much of a kind's mean logit over all objects is taken off
 HINT = 3.0
 UP_STEPS, UP_BATCH = 400, 64
-UPRIGHT_DECAY = 5e-5
+UPRIGHT_DECAY = 1e-4
 
 
 def fit_kinds(knowledge: Knowledge, examples: Sequence[Example]) -> Tensor:
