@@ -55,6 +55,16 @@ def test_a_floor_is_in_no_part_and_is_reported(plotllm_command, points, tmp_path
     assert "stray point" in notes and "floor points" in notes
 
 
+@pytest.mark.parametrize("roughness", [0, 1])
+def test_a_flat_tool_is_told_from_a_floor_that_has_no_more_points(model, roughness):
+    blade = trimesh.sample.sample_surface(trimesh.creation.box((1, 0.012, 0.25)), 5000, seed=0)[0]
+    grip = trimesh.sample.sample_surface(trimesh.creation.box((0.3, 0.04, 0.1)), 1000, seed=0)[0]
+    tool = np.vstack([blade + np.array([0, 0.02, 0]), grip + np.array([0.6, 0.02, 0])])
+    aside = model.open(np.vstack([tool, floor(6000) * [1, roughness, 1]]), "y").labels < 0
+    assert aside[:6000].mean() < 0.1 and aside[6000:].mean() > 0.95
+    assert not model.open(tool, "y").set_aside
+
+
 def test_a_tilted_floor_says_which_way_is_up(general, points):
     tilt = trimesh.transformations.rotation_matrix(2.6, [1, 0, 0.3])[:3, :3]
     chair = general.open(np.vstack([points, floor(6000)]) @ tilt.T)

@@ -27,8 +27,8 @@ LEAST_FLOOR = 0.1  # of the points
 PLANES = 160  # that are tried as the floor
 FLOOR_BAND, MOST_FLOOR_BAND = 0.004, 0.015
 MOST_FOOTPRINT = 0.55  # of the floor, under the object
-# What lies on a scanned floor may be low. A smooth sheet with something low on it is more often a plate.
-LEAST_HEIGHT, LEAST_HEIGHT_IF_SMOOTH = 0.008, 0.08
+# What lies on a floor may be low. A sheet with two faces and something low on it is more often a plate.
+LEAST_HEIGHT, LEAST_HEIGHT_ON_PLATE = 0.008, 0.08
 UNDERSIDE = 0.06  # how close above the floor the object must be, for the floor there to be its underside
 DENSER = 0.6  # and how much less room each point must have there
 LEVEL_FLOOR = np.cos(np.radians(25))
@@ -141,22 +141,20 @@ def _floor(sample: np.ndarray, up: np.ndarray | None) -> _Floor | None:
     """A floor is a thin sheet with everything else on one side of it, and it reaches out beyond all that."""
     origin, size = sample.mean(axis=0), np.ptp(sample, axis=0).max()
     points = (sample - origin) / size
-    some = points[:1500]
-    first, second, third = some[np.random.default_rng(0).integers(len(some), size=(3, 8 * PLANES))]
+    # Planes are judged by area, as a flat tool may have been scanned more densely than the floor under it.
+    areas = PointIndex(points).nearest(points, 9)[1][:, -1].astype(float)
+    areas = areas.clip(1e-12, max(np.quantile(areas, 0.9), 1e-12))  # or stray points would count the most
+    some, shares = points[:1500], areas[:1500] / areas[:1500].sum()
+    first, second, third = some[np.random.default_rng(0).choice(len(some), (3, 8 * PLANES), p=shares)]
     normals = np.cross(second - first, third - first)
-    areas = np.linalg.norm(normals, axis=1)
-    widest = np.argsort(-areas)[: 4 * PLANES]  # a floor is wider than its object
-    normals = normals[widest] / areas[widest, None].clip(1e-12)
-    heights = (
-        normals.astype(np.float32) @ some.T.astype(np.float32)
-        - np.sum(normals * first[widest], axis=1)[:, None]
-    )
+    spans = np.linalg.norm(normals, axis=1)
+    widest = np.argsort(-spans)[: 4 * PLANES]  # a floor is wider than its object
+    normals = normals[widest] / spans[widest, None].clip(1e-12)
+    levels = np.sum(normals * first[widest], axis=1, keepdims=True)
+    heights = normals.astype(np.float32) @ some.T.astype(np.float32) - levels
     above, below = (heights > MOST_FLOOR_BAND).mean(axis=1), (heights < -MOST_FLOOR_BAND).mean(axis=1)
-    support = (
-        (np.abs(heights) < FLOOR_BAND).mean(axis=1)
-        * (np.minimum(above, below) < 0.03)
-        * (areas[widest] > 1e-9)
-    )
+    is_bound = (np.minimum(above, below) < 0.03) & (spans[widest] > 1e-9)
+    support = (np.abs(heights) < FLOOR_BAND) @ shares * is_bound
     if up is not None:
         support *= np.abs(normals @ up) > LEVEL_FLOOR
     if support[best := support.argmax()] < LEAST_FLOOR / 2:
@@ -164,12 +162,14 @@ def _floor(sample: np.ndarray, up: np.ndarray | None) -> _Floor | None:
 
     normal, centre, band = normals[best], first[widest[best]], MOST_FLOOR_BAND
     for _ in range(3):
-        sheet = points[np.abs((points - centre) @ normal) < band]
-        if len(sheet) < LEAST_FLOOR * len(points):
+        near = np.abs((points - centre) @ normal) < band
+        if near.mean() < LEAST_FLOOR:
             return None
-        centre = sheet.mean(axis=0)
-        normal = np.linalg.eigh(np.cov(sheet.T))[1][:, 0]
-        noise = 1.5 * np.median(np.abs((sheet - centre) @ normal))
+        sheet, weights = points[near], areas[near]
+        centre = np.average(sheet, axis=0, weights=weights)
+        normal = np.linalg.eigh(np.cov(sheet.T, aweights=weights))[1][:, 0]
+        bumps = np.abs((sheet - centre) @ normal)
+        noise = 1.5 * np.quantile(bumps, 0.5, weights=weights, method="inverted_cdf")
         band = float(np.clip(3.5 * noise, FLOOR_BAND / 4, MOST_FLOOR_BAND))
     heights = (points - centre) @ normal
     if (heights < -band).sum() > (heights > band).sum():
@@ -178,11 +178,8 @@ def _floor(sample: np.ndarray, up: np.ndarray | None) -> _Floor | None:
     if len(rest) < 4 * MIN_POINTS or (up is not None and normal @ up < 0):
         return None
     lowest, highest = np.quantile(heights[heights > band], [0.01, 0.97])
-    bumps = np.abs(heights[np.abs(heights) <= band])
-    is_rough = (
-        noise > 1e-4 and (bumps < noise / 4).mean() > 0.1
-    )  # the two faces of a plate have nothing between
-    least = LEAST_HEIGHT if is_rough else LEAST_HEIGHT_IF_SMOOTH
+    has_two_faces = noise > 1e-4 and np.average(bumps < noise / 4, weights=weights) < 0.1  # nothing between
+    least = LEAST_HEIGHT_ON_PLATE if has_two_faces else LEAST_HEIGHT
     if highest < least or lowest > band + 0.25 * highest or not _reaches_beyond(sheet, rest, normal):
         return None
     return _Floor(normal, float((origin + centre * size) @ normal + band * size))
