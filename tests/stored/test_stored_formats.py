@@ -53,6 +53,6 @@ def test_a_view_finder_opens_whole():
     known = plotllm.load(Path(__file__).with_name("finder_v1"), "cpu").eyes.knowledge
     assert known.lexicon.ways == {"mug": {"handle": ["ear"]}} and known.taught == {"mug": ["handle"]}
     assert known.names == ["body", "handle", "handle*"]
-    assert all(
-        each.flatten()[:2].tolist() == [0, 0.125][: each.numel()] for each in known.state_dict().values()
-    )
+    state = known.state_dict()
+    assert not state.pop("up.upright").any()  # which this version lacks, so its up axis stays as it was
+    assert all(each.flatten()[:2].tolist() == [0, 0.125][: each.numel()] for each in state.values())
