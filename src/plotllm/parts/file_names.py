@@ -73,7 +73,7 @@ class Naming:
     def described(self, groups: np.ndarray, adjectives: Collection[str]) -> np.ndarray:
         """Keep the groups whose own name has all of these places and colours."""
         wanted, kept = {_SENSES.get(word, word) for word in adjectives}, groups.copy()
-        for number in np.flatnonzero(groups):
+        for number in np.flatnonzero(groups).tolist():
             levels = self.chains[number]
             own = next((level for level in levels if level.part), levels[0])
             kept[number] = wanted <= {_SENSES.get(word, word) for word in own.words}
