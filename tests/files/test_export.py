@@ -55,7 +55,7 @@ def test_glb_keeps_coordinates_materials_and_images(tmp_path):
     assert save_parts(shape, [part(shape), part(shape, "none", nothing)], out, up="y") == [out]
 
     tree = glb_json(out)
-    assert [node["name"] for node in tree["nodes"]] == ["right", "rest"]
+    assert {node["name"] for node in tree["nodes"] if "mesh" in node} == {"right", "rest"}
     assert tree["materials"] == file.tree["materials"]
     assert tree["extensionsUsed"] == ["KHR_texture_transform"]
     assert out.read_bytes().count(png(QUADRANTS)) == 1
@@ -97,7 +97,7 @@ def test_ply_labels_line_up_and_keep_overlaps(tmp_path):
 def test_mesh_ply_and_json(tmp_path):
     box = trimesh.creation.box()
     shape = read_shape(box)
-    top = part(shape, "top", lambda xyz: xyz[:, 2] > 0.4, (np.int64(3),))
+    top = part(shape, "top", lambda xyz: xyz[:, 2] == 0.5, (np.int64(3),))
     (out,) = save_parts(shape, [top], tmp_path / "a.ply", up="z")
     assert np.array_equal(ply_rows(out, "face")["label"] == 0, top.mask)
     assert np.array_equal(ply_rows(out, "face")["vertex_indices"]["f1"], box.faces)
@@ -107,9 +107,11 @@ def test_mesh_ply_and_json(tmp_path):
     report = json.loads(out.read_text())
     assert (report["format_version"], report["up"], report["info"]) == (1, "y", {"question": "¿top?"})
     box = {"min": [-0.5, -0.5, 0.5], "max": [0.5, 0.5, 0.5]}
+    faces = np.flatnonzero(top.mask).tolist()
+    whole, none = {"faces": faces, "shares": [1, 1]}, {"faces": [], "shares": []}
     assert report["parts"] == [
-        {"name": "top", "slots": [3], "bbox": box, "indices": np.flatnonzero(top.mask).tolist()},
-        {"name": "wing", "slots": [], "bbox": None, "indices": []},
+        {"name": "top", "slots": [3], "bbox": box, "indices": faces, "coverage": whole},
+        {"name": "wing", "slots": [], "bbox": None, "indices": [], "coverage": none},
     ]
 
 
@@ -182,7 +184,7 @@ def test_examples_replace_no_other_file(tmp_path):
 def test_unusable_outputs(tmp_path):
     (tmp_path / "folder.glb").mkdir()
     write(tmp_path / "file", "")
-    for name, cause in {"a.obj": r"\.glb", "folder.glb": "a folder", "file/a.glb": "not a folder"}.items():
+    for name, cause in {"a.fbx": r"\.glb", "folder.glb": "a folder", "file/a.glb": "not a folder"}.items():
         with pytest.raises(OutputError, match=cause):
             check_output(tmp_path / name)
 

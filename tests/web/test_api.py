@@ -69,7 +69,8 @@ def test_exports_hold_the_parts_and_no_server_path(site, path, chair):
     parts, mask = [{"name": "../back", "slots": [1, 4]}], chair.select([1, 4]).mask
     assert json.loads(export("json", parts=parts))["parts"][0]["indices"] == np.flatnonzero(mask).tolist()
     scene = trimesh.load(io.BytesIO(export("glb", parts=parts)), "glb")
-    assert sum(len(mesh.faces) for name, mesh in scene.geometry.items() if "back" in name) == mask.sum()
+    area = sum(mesh.area for name, mesh in scene.geometry.items() if "back" in name)
+    assert area == pytest.approx(chair.shape.welded.areas[mask].sum(), rel=0.05)
     assert len(trimesh.load(io.BytesIO(export("ply", parts=parts)), "ply").faces) == len(mask)
     assert [part["name"] for part in json.loads(export("json"))["parts"]] == [
         each.name for each in chair.parts()

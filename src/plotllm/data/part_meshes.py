@@ -163,6 +163,9 @@ def _indexed(folder: Path, entry: dict) -> PartMesh:
 def named_by_file(shape: Shape) -> Specimen:
     """A part is everything whose node or group has the same plain name, so four legs are one part."""
     groups, group_of_row = shape.groups()
+    if saved := shape.saved_parts():  # the names above its nodes are the source's, and "rest" is no part
+        groups = [(), *((name.partition(" (")[0],) for name in saved)]
+        group_of_row = np.select(list(saved.values()), list(range(1, len(groups))), 0)
     plain = [next(filter(None, map(plain_name, names)), "") for names in groups]
     names = sorted(set(plain) - {""})
     parts = np.array([names.index(name) if name else UNNAMED for name in plain])[group_of_row]

@@ -22,6 +22,7 @@ from plotllm.evaluation.benchmark_results import Result
 from plotllm.evaluation.question_sets import Task
 from plotllm.evaluation.statistics import row_means
 from plotllm.files import Part, point_shape
+from plotllm.files.cutting import Cut
 from plotllm.files.picture.views import render_views
 from plotllm.geometry.patches import claiming_patches
 from plotllm.model.config import EncoderConfig
@@ -76,7 +77,8 @@ class Sketch:
         """Draw each group of slots in its colour of the palette; without any, the object in its own."""
         shape = point_shape(self.xyz, self.rgb if self.rgb.any() else None, name="example")
         masks = [np.isin(self.slots, list(group)) for group in groups]
-        views = render_views(shape, [Part("", (), mask, mask) for mask in masks], "z", WIDTH, HEIGHT)[:2]
+        cut = Cut.of(shape, [Part("", (), mask, mask) for mask in masks])
+        views = render_views(cut, "z", WIDTH, HEIGHT)[:2]
         page = Image.new("RGB", (sum(view.image.width for view in views) + GAP, HEIGHT), "white")
         for view, left in zip(views, (0, views[0].image.width + GAP), strict=True):
             page.paste(view.image, (left, (HEIGHT - view.image.height) // 2))

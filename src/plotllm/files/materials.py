@@ -228,12 +228,17 @@ class Material:
 
     def place(self, uv: np.ndarray) -> np.ndarray:
         """Apply the texture's transform and wrapping to `uv` (S, 2), giving values in 0..1."""
+        modes = [self._placement.get("sampler", {}).get(axis) for axis in ("wrapS", "wrapT")]
+        return np.column_stack(
+            [_wrap(each, mode) for each, mode in zip(self.moved(uv).T, modes, strict=True)]
+        )
+
+    def moved(self, uv: np.ndarray) -> np.ndarray:
+        """Apply the texture's transform alone."""
         placement = self._placement
         cos, sin = np.cos(placement.get("rotation", 0)), np.sin(placement.get("rotation", 0))
         uv = np.nan_to_num(uv, posinf=0, neginf=0) * placement.get("scale", 1)
-        uv = uv @ np.array([[cos, -sin], [sin, cos]]) + placement.get("offset", 0)
-        modes = [placement.get("sampler", {}).get(axis) for axis in ("wrapS", "wrapT")]
-        return np.column_stack([_wrap(values, mode) for values, mode in zip(uv.T, modes, strict=True)])
+        return uv @ np.array([[cos, -sin], [sin, cos]]) + placement.get("offset", 0)
 
 
 def _wrap(values: np.ndarray, mode: int | None) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +16,32 @@ class Node:
     """One object, instance or bone of a file. Two with equal names are still two."""
 
     names: tuple[str, ...] = ()  # its own, then those of its ancestors
+    parent: "Node | None" = None
+    name: str = ""  # its own, if it has one
+    part: tuple[int, str] | None = None  # the number and name of the part that plotllm saved in it
+    pose: np.ndarray | None = None  # (4, 4) in the file's coordinates, where it is not just its mesh's
 
-    def child(self, *names: str | None) -> "Node":
-        return Node(tuple(dict.fromkeys([*(legible(name) for name in names if name), *self.names])))
+    def child(self, *names: str | None, pose: np.ndarray | None = None) -> "Node":
+        own = [legible(name) for name in names if name]
+        return Node(tuple(dict.fromkeys([*own, *self.names])), self, own[0] if own else "", self.part, pose)
+
+
+@dataclass(frozen=True, eq=False)
+class Gltf:
+    """A glTF file as it was read, for exports that keep all that is in it."""
+
+    tree: dict[str, Any]
+    buffers: Sequence[np.ndarray | str]  # the bytes of each, or why there are none
+    materials: Sequence[Material] = ()
+
+
+class Origin(NamedTuple):
+    """Where in a glTF file a piece is."""
+
+    file: Gltf
+    node: int
+    placement: int  # among the node's instances
+    primitive: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +64,15 @@ class Piece:
     groups: Sequence[tuple[str, ...]] | None = None  # what `Shape.groups` calls the nodes, if not their names
     bones: Sequence[Node] = ()
     face_bone: np.ndarray | None = None  # int (F,), or -1
+    origin: Origin | None = None
 
     def __len__(self) -> int:
         """The number of things that get a label: faces, or else points."""
         return len(self.vertices if self.faces is None else self.faces)
+
+    @property
+    def is_mirrored(self) -> bool:
+        return self.transform is not None and np.linalg.det(self.transform[:3, :3]) < 0
 
     def positions(self, index: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return the chosen vertices as float64 (..., 3), in the file's coordinates."""
@@ -57,8 +86,7 @@ class Piece:
         """Return vertex numbers: (n, 3) for faces, still facing out if mirrored, or (n, 1) for points."""
         if self.faces is None:
             return np.arange(len(self))[rows, None]
-        mirrored = self.transform is not None and np.linalg.det(self.transform[:3, :3]) < 0
-        return self.faces[rows, ::-1] if mirrored else self.faces[rows]
+        return self.faces[rows, ::-1] if self.is_mirrored else self.faces[rows]
 
     def subset(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the vertex numbers that the chosen rows use, and the rows' corners as places among them."""

@@ -2,8 +2,9 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,9 @@ from plotllm.files.pieces import Node, Piece, check_corners, concatenate, finite
 from plotllm.files.sampling import sample_surface
 from plotllm.files.source import MIN_POINTS, check_limits, legible
 from plotllm.geometry.cloud import Cloud
+
+if TYPE_CHECKING:
+    from plotllm.geometry.welding import Welded
 
 Key = TypeVar("Key", bound=Hashable)
 Naming = tuple[list[tuple[str, ...]], np.ndarray]  # each group's names, and each anchor's group
@@ -36,6 +40,19 @@ class Shape:
     opacity: np.ndarray | None = field(default=None, repr=False)  # of splats: float32 0..1, as `cloud`
     stamp: str | None = field(default=None, repr=False)  # changes when the file or a side file does
 
+    @property
+    def face_count(self) -> int:
+        return sum(len(piece) for piece in self.pieces if piece.faces is not None)
+
+    @cached_property
+    def welded(self) -> "Welded":
+        """How the faces hang together, for cutting and measuring them."""
+        from plotllm.geometry.welding import Welded  # reading a file should not wait for numba
+
+        keys = ([(piece, number) for number in range(len(piece.materials))] for piece in self.pieces)
+        materials = self._numbered(zip(keys, (piece.face_material for piece in self.pieces), strict=True))[1]
+        return Welded.of(*self.triangles(), materials[: self.face_count])
+
     def triangles(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the vertices (V, 3) and faces (F, 3) of all the meshes together."""
         vertices, faces, start = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0
@@ -49,7 +66,7 @@ class Shape:
 
     def cloud_rows(self) -> np.ndarray:
         """Return the anchor that each point of the cloud belongs to."""
-        faces = sum(len(piece) for piece in self.pieces if piece.faces is not None)
+        faces = self.face_count
         return np.concatenate([self.sample_faces, faces + np.flatnonzero(finite_rows(self.anchors[faces:]))])
 
     def groups(self) -> Naming:
@@ -77,6 +94,12 @@ class Shape:
                 namings.append(([chains[number] for number in named], numbers[rows]))
         return namings
 
+    def saved_parts(self) -> dict[str, np.ndarray]:
+        """Return the mask of each part, in the order of saving, if plotllm wrote the file as a GLB."""
+        nodes, rows = self._numbered((piece.nodes, piece.face_node) for piece in self.pieces)
+        marks = sorted({node.part for node in nodes if node.part is not None})
+        return {mark[1]: np.array([node.part == mark for node in nodes])[rows] for mark in marks}
+
     def _numbered(
         self, choices: Iterable[tuple[Sequence[Key], np.ndarray | None]]
     ) -> tuple[list[Key], np.ndarray]:
@@ -94,6 +117,14 @@ def _material_names(piece: Piece) -> list[tuple[str, ...]]:
     return [(legible(name),) if name else () for name in names]
 
 
+class Heading(NamedTuple):
+    """A part, without its masks."""
+
+    name: str
+    slots: tuple[int, ...]
+    title: str  # its name and place
+
+
 @dataclass(frozen=True, eq=False)
 class Part:
     """A named selection. Parts may be empty and may overlap."""
@@ -102,6 +133,12 @@ class Part:
     slots: tuple[int, ...]
     mask: np.ndarray  # bool, over the shape's anchors
     cloud_mask: np.ndarray  # bool, over the shape's cloud
+    place: str = ""  # of an instance, such as "front left"
+    by_hand: bool = False  # nothing of it is tidied away
+
+    @property
+    def heading(self) -> Heading:
+        return Heading(self.name, self.slots, f"{self.name} ({self.place})" if self.place else self.name)
 
 
 def part_labels(masks: Sequence[np.ndarray], count: int) -> np.ndarray:

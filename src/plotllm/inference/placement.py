@@ -8,15 +8,20 @@ import numpy as np
 
 from plotllm.data.part_layout import PartLayout
 from plotllm.files import Shape
-from plotllm.geometry.cloud import Frame
+from plotllm.geometry.cloud import Frame, Up
 from plotllm.geometry.partition import Regions
 from plotllm.geometry.patches import Patches
 from plotllm.geometry.surface import Surface
 from plotllm.parts.clutter import Clutter
 from plotllm.parts.finder import Found, Lifted
 from plotllm.parts.lifting import Borders, Lifting
+from plotllm.parts.measures import Ruler
 from plotllm.parts.natural_pieces import Pieces
 from plotllm.parts.selecting import Selector
+
+
+class HandMade(Found):
+    """What the user has marked. No model doubts it, and no export tidies it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +64,15 @@ class Divided:
     def unsure(self) -> bool:
         """Whether the model doubts what the object is. Not every model can tell."""
         return bool(self.doubt)
+
+    @property
+    def up_vector(self) -> Up:
+        """Exactly which way is up, in the file's axes."""
+        return self.up if self._patches is None else self._patches.frame.rotation[2]
+
+    @cached_property
+    def ruler(self) -> Ruler:
+        return Ruler(self.shape, self.lifting.aside and self.lifting.aside.anchors)
 
     @property
     def notices(self) -> list[str]:
@@ -108,7 +122,7 @@ class Divided:
         """Return the part whose faces or points have these scores, whatever the model thinks."""
         lifted = Lifted(scores, scores[self.shape.cloud_rows()])
         own = scores if self._patches is None else lifted.cloud[self._patches.source_rows]
-        return Found(own, title, lift=lambda: lifted)
+        return HandMade(own, title, lift=lambda: lifted)
 
     def _lift(self, xyz: np.ndarray, aside: np.ndarray | None) -> np.ndarray:
         patches = np.arange(len(xyz)) if self._patches is None else self._patches.patch_of(xyz)

@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,9 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plotllm.files import Part, draw, save_parts
-from plotllm.inference.placement import Divided
+from plotllm.files import Part, Shape
+from plotllm.files.cutting import Cut
+from plotllm.files.export.saving import check_output, save_cut
+from plotllm.files.picture.layout import draw_cut
+from plotllm.inference.placement import Divided, HandMade
 from plotllm.parts.finder import INSIDE, Found, Lifted
+from plotllm.parts.measures import Measures, place_names
 from plotllm.parts.phrases import bare, tidy
 from plotllm.parts.selecting import pieces_of
 from plotllm.parts.similar import similar
@@ -34,27 +39,90 @@ class Showable(ABC):
     def to_dict(self) -> dict[str, Any]:
         """Return the result as plain values, with the name of the model that gave it."""
 
-    def save(self, path: str | os.PathLike[str], *, separate: bool = False) -> list[Path]:
-        """Write .glb, .ply, .json or .png; with `separate`, one file for each part. Return the files."""
-        whole, parts, title = self._marked()
-        return save_parts(
-            whole.shape, parts, path, up=whole.up, title=title, info=self.to_dict(), separate=separate
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        separate: bool = False,
+        rest: bool | None = None,
+        upright: bool = False,
+        cap: bool = False,
+    ) -> list[Path]:
+        """Write .glb, .obj, .stl, .ply, .json or .png, and return the files.
+
+        `separate` also writes each part alone. `rest` says whether to keep what is in no part, as every
+        format but STL does by default. `upright` turns the object to the format's up axis, and `cap` closes
+        the openings that cutting leaves.
+        """
+        whole, selections, _ = self._showing()
+        check_output(path, whole.shape)
+        cut, is_json = self.cut(), Path(path).suffix.lower() == ".json"
+        written = save_cut(
+            cut,
+            path,
+            up=whole.up_vector,
+            title=self._title(),
+            info=self.to_dict() if is_json else None,
+            facts=[each.measures() for each in selections] if is_json else (),
+            separate=separate,
+            rest=rest,
+            upright=upright,
+            cap=cap,
         )
+        if not cut.found.any():
+            outcome = "has no parts" if written else "was not written"
+            warnings.warn(f"no part was found, so {Path(path).name} {outcome}", stacklevel=2)
+        return written
 
     def picture(self) -> "Image":
-        whole, parts, title = self._marked()
-        return draw(whole.shape, parts, up=whole.up, title=title)
+        return draw_cut(self.cut(), up=self._showing()[0].up, title=self._title())
 
-    def _marked(self) -> tuple[Divided, list[Part], str]:
+    def cut(self) -> Cut:
+        """Return the geometry that is drawn and saved: the object, cut along the borders of the parts."""
+        whole, selections, _ = self._showing()
+        if len(selections) == 1:
+            return selections[0].cut()
+        return Cut.of(whole.shape, (each.as_part() for each in selections))
+
+    def _title(self) -> str:
         whole, selections, title = self._showing()
-        if self is not whole and whole.doubt not in title:
-            title = f"{title}\n{whole.doubt}".strip()
-        return whole, [selection.as_part() for selection in selections], title
+        is_guess = self is not whole and not (selections and all(each.by_hand for each in selections))
+        return f"{title}\n{whole.doubt}".strip() if is_guess and whole.doubt not in title else title
 
     def _repr_png_(self) -> bytes:
         png = io.BytesIO()
         self.picture().save(png, format="PNG")
         return png.getvalue()
+
+
+@dataclass(frozen=True, eq=False)
+class Division:
+    """A part's instances. They share these arrays, so that memory does not grow with their number."""
+
+    shape: Shape
+    whole: Lifted  # the part's scores
+    owners: Lifted  # the instance that each anchor and cloud point is nearest to
+    places: Sequence[str]
+    by_hand: bool
+
+    def masks(self, number: int) -> Lifted:
+        return Lifted(
+            *((owners == number) & inside for owners, inside in zip(self.owners, self._inside, strict=True))
+        )
+
+    def scores(self, number: int) -> Lifted:
+        return Lifted(
+            *(scores * (owners == number) for scores, owners in zip(self.whole, self.owners, strict=True))
+        )
+
+    @cached_property
+    def cut(self) -> Cut:
+        masks = map(self.masks, range(len(self.places)))
+        return Cut.of(self.shape, (Part("", (), *each, by_hand=self.by_hand) for each in masks))
+
+    @cached_property
+    def _inside(self) -> Lifted:
+        return Lifted(*(each > INSIDE for each in self.whole))
 
 
 @dataclass(frozen=True)
@@ -68,6 +136,7 @@ class Selection(Showable):
     # A finder's scores, over the model's own points. Without them, the mask is the union of the slots.
     found: Found | None = field(default=None, repr=False, compare=False)
     territory: np.ndarray | None = field(default=None, repr=False, compare=False)  # of an instance
+    among: tuple[Division, int] | None = field(default=None, repr=False, compare=False)  # and its number
 
     @classmethod
     def of_spots(
@@ -75,7 +144,7 @@ class Selection(Showable):
     ) -> "Selection":
         """Make a selection by hand, from a mask over the spots of `whole.pieces`."""
         pieces = whole.pieces
-        found = Found(
+        found = HandMade(
             pieces.points_of(spots).astype(np.float32),
             name,
             1.0 if confidence is None else confidence,
@@ -116,9 +185,43 @@ class Selection(Showable):
         """Float32 from 0 to 1, lined up with the object's `labels`."""
         return self._lifted.anchors
 
-    @cached_property
+    @property
     def mask(self) -> np.ndarray:
-        return self.scores > INSIDE
+        return self._mask if self.among is None else self.among[0].masks(self.among[1]).anchors
+
+    @property
+    def by_hand(self) -> bool:
+        return isinstance(self.found, HandMade)
+
+    @property
+    def place(self) -> str:
+        """Where an instance is among the others, such as "front left"."""
+        return "" if self.among is None else self.among[0].places[self.among[1]]
+
+    @property
+    def area(self) -> float:
+        """In the file's units. For a cloud it is an estimate."""
+        return self._measures.area
+
+    @property
+    def share(self) -> float:
+        """Of the object's surface, from 0 to 1."""
+        return self._measures.share
+
+    @property
+    def centre(self) -> np.ndarray | None:
+        """The middle of its oriented box, in the file's coordinates. An empty selection has no box."""
+        return self._measures.centre
+
+    @property
+    def size(self) -> np.ndarray | None:
+        """The three lengths of that box, longest first."""
+        return self._measures.size
+
+    @property
+    def axes(self) -> np.ndarray | None:
+        """The direction of each length, as the rows of a rotation."""
+        return self._measures.axes
 
     @property
     def points(self) -> np.ndarray:
@@ -129,42 +232,77 @@ class Selection(Showable):
     @cached_property
     def instances(self) -> "Selections":
         """Its separate pieces, such as each leg. They share out its mask."""
-        layout, found = self.object.layout, []
+        whole, layout, found = self.object, self.object.layout, []
         part = self.found or Found(np.isin(layout.slots, self.slots).astype(np.float32), self.name)
         pieces = pieces_of(part, layout, self.territory)
-        owners = layout.surface.spread(pieces, np.arange(len(pieces))) if self.slots else pieces
+        if (count := pieces.max() + 1) == 0:
+            return Selections(whole, [], self.name)
+        owners = layout.surface.spread(pieces, np.arange(len(pieces))).astype(np.int16)
+        places = [self.place]
+        if count > 1:
+            places = place_names(
+                (layout if whole.selector is None else whole.selector.finder.oriented).surface, pieces
+            )
+        division = Division(whole.shape, self._lifted, whole.lifting.labels(owners), places, self.by_hand)
         owners = owners if self.territory is None else np.where(self.territory, owners, -1)
-        for number in range(pieces.max() + 1):
-            piece = pieces == number
+        for number in range(count):
+            piece, name = pieces == number, f"{self.name} {number + 1}"
             slots = np.unique(layout.slots[piece]).tolist() if self.found is None else layout.slots_of(piece)
             found.append(
-                replace(self, name=f"{self.name} {number + 1}", slots=slots, territory=owners == number)
+                replace(self, name=name, slots=slots, territory=owners == number, among=(division, number))
             )
-        return Selections(self.object, found, self.name)
+        return Selections(whole, found, self.name)
+
+    def measures(self) -> dict[str, Any]:
+        """Return its measurements, and an instance's place, as plain values."""
+        return ({"place": self.place} if self.among else {}) | self._measures.to_dict()
 
     def summary(self) -> dict[str, Any]:
         said = {"query": self.name, "slots": self.slots, "text": self.text}
-        return {**said, "meaning": self.meaning, "confidence": self.confidence}
+        return {**said, "meaning": self.meaning, "confidence": self.confidence, **self.measures()}
 
     def to_dict(self) -> dict[str, Any]:
         return {**self.object.provenance(), **self.summary()}
 
     def as_part(self) -> Part:
-        return Part(self.name, tuple(self.slots), self.mask, self._lifted.cloud > INSIDE)
+        if self.among is not None:
+            masks = self.among[0].masks(self.among[1])
+        else:
+            masks = self._of_slots() if self.found is None else Lifted(self.mask, self._lifted.cloud > INSIDE)
+        return Part(self.name, tuple(self.slots), *masks, self.place, self.by_hand)
+
+    def cut(self) -> Cut:
+        if self.among is None:
+            return self._cut
+        return replace(self.among[0].cut.alone(self.among[1]), headings=[self.as_part().heading])
 
     @cached_property
+    def _cut(self) -> Cut:
+        return Cut.of(self.object.shape, [self.as_part()])
+
+    @cached_property
+    def _measures(self) -> Measures:
+        cut, number = (self._cut, 0) if self.among is None else (self.among[0].cut, self.among[1])
+        return self.object.ruler.measure(cut, number)
+
+    @cached_property
+    def _mask(self) -> np.ndarray:
+        return self._of_slots().anchors if self.found is None else self.scores > INSIDE
+
+    @property
     def _lifted(self) -> Lifted:
-        whole = self.object
+        return self._scores if self.among is None else self.among[0].scores(self.among[1])
+
+    @cached_property
+    def _scores(self) -> Lifted:
         if self.found is None:
-            chosen = np.zeros(whole.k + 1, np.float32)  # the spare entry is for label -1
-            chosen[self.slots] = 1
-            anchors = chosen[whole.labels]
-            lifted = Lifted(
-                anchors, anchors if whole.cloud_labels is whole.labels else chosen[whole.cloud_labels]
-            )
-        else:
-            lifted = whole.lifting.of(self.found)
-        return lifted if self.territory is None else whole.lifting.within(lifted, self.territory)
+            return Lifted(*(each.astype(np.float32) for each in self._of_slots()))
+        return self.object.lifting.of(self.found)
+
+    def _of_slots(self) -> Lifted:
+        chosen = np.zeros(self.object.k + 1, bool)  # the spare entry is for label -1
+        chosen[self.slots] = True
+        return Lifted(chosen[self.object.labels], chosen[self.object.cloud_labels])
 
     def _showing(self) -> tuple[Divided, Sequence["Selection"], str]:
         outcome = "not understood" if self.meaning == "" else "not found"

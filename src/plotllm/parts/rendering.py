@@ -81,7 +81,8 @@ class Scene:
         owner = np.full((size, size), -1, np.int32)
         samples = self.samples @ turn + shift
         if self.mesh is not None:
-            fill_triangles((self.mesh[0] @ turn + shift).astype(np.float64), self.mesh[1], depth, normal)
+            vertices = (self.mesh[0] @ turn + shift).astype(np.float64)
+            fill_triangles(vertices, self.mesh[1], depth, normal, np.empty_like(owner))
             claim_surface(samples, float(np.clip(reach * scale, 1.5, 10)), depth, normal, owner)
         elif self.discs is not None:
             radii = (self.discs[1] * scale).clip(1.2, size / 20).astype(np.float32)

@@ -1,155 +1,175 @@
-"""Parts as named nodes of a GLB.
+"""Parts as nodes of a GLB. Each of the source's nodes hands its mesh to children named for their parts."""
 
-Written directly, because trimesh's exporter would round material colours, encode textures again, and
-drop samplers, texture transforms and material extensions.
-"""
-
-import json
-import struct
 from collections import defaultdict
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from plotllm.files.colour import to_linear
-from plotllm.files.materials import Material, Texture
-from plotllm.files.pieces import Piece, bounds, finite_rows, spans
-from plotllm.files.shape import Shape
+from plotllm.files.cutting import Cut
+from plotllm.files.export.gltf_writer import Writer
+from plotllm.files.export.hierarchy import Hierarchy, Holder, placing
+from plotllm.files.export.portions import Portion, Primitive, portions
+from plotllm.files.formats.gltf import MARK, MARK_VERSION
+from plotllm.files.formats.gltf_data import Json
+from plotllm.files.formats.posing import transform
+from plotllm.files.pieces import bounds
 
-Json = dict[str, Any]
-
-_COMPONENTS = {"uint32": 5125, "float32": 5126}
-_VERTEX_DATA, _INDEX_DATA = 34962, 34963
-_POINTS, _TRIANGLES = 0, 4
-
-
-def write_glb(path: Path, shape: Shape, nodes: Mapping[str, np.ndarray]) -> None:
-    """Write one node for each named mask over the shape's anchors, unless it selects nothing."""
-    document = _Document(_origin(shape))
-    finite = finite_rows(shape.anchors)
-    for name, mask in nodes.items():
-        primitives = []
-        for piece, span in spans(shape.pieces):
-            rows = np.flatnonzero(mask[span] & finite[span])
-            if len(rows):
-                primitives += [
-                    document.primitive(piece, rows[at], each) for each, at in piece.by_material(rows)
-                ]
-        if primitives:
-            document.node(name, primitives)
-    document.write(path)
+FAR = (
+    16  # times its own size from the origin: a mesh is then stored about its centre, as vertices are float32
+)
 
 
-def _origin(shape: Shape) -> np.ndarray:
-    """glTF's vertices are float32, so a far-away object is stored about its centre, and its nodes moved."""
-    low, high = bounds(shape.cloud.xyz)
-    centre = (low + high) / 2
-    return centre if np.abs(centre).max() > 16 * (high - low).max() else np.zeros(3)
+def write_glb(
+    path: Path, cut: Cut, names: Sequence[str], *, rest: bool, cap: bool, turn: np.ndarray | None
+) -> set[str]:
+    """`names` has each part's and lastly the rest's. Return what the source had and the file has not."""
+    export, shares = _Export(cut, names, rest), list(portions(cut, rest, cap))
+    for holder in export.hierarchy.holders:
+        by_part = defaultdict(list)
+        for piece in holder.pieces:
+            for part, portion in shares[piece].items():
+                by_part[part].append(portion)
+        if rest and holder.unseen:
+            by_part.setdefault(len(names) - 1, [])
+        export.fill(holder, dict(sorted(by_part.items())))
+    export.write(path, turn)
+    return export.hierarchy.lost
 
 
-class _Document:
-    def __init__(self, origin: np.ndarray) -> None:
-        self.origin = origin
-        self.lists: dict[str, list[Any]] = defaultdict(list)
-        self.extensions: set[str] = set()
-        self.chunks: list[memoryview | bytes] = []
-        self.size = 0
-        self.material, self.image = cache(self._material), cache(self._image)
+class _Export:
+    def __init__(self, cut: Cut, names: Sequence[str], rest: bool) -> None:
+        self.names, self.rest, self.pieces, self.writer = names, rest, cut.shape.pieces, Writer()
+        self.hierarchy = Hierarchy.of(self.pieces, self.writer, rest)
+        self.meshes: dict[Hashable, tuple[int, np.ndarray]] = {}  # each one's number and pivot
+        self.filled: dict[int | None, list[int]] = defaultdict(list)
 
-    def node(self, name: str, primitives: list[Json]) -> None:
-        mesh = self._add("meshes", {"name": name, "primitives": primitives})
-        moved = {"translation": self.origin.tolist()} if self.origin.any() else {}
-        self._add("nodes", {"name": name, "mesh": mesh, **moved})
-
-    def primitive(self, piece: Piece, rows: np.ndarray, material: Material | None) -> Json:
-        if piece.face_rgb is None:
-            used, corners = piece.subset(rows)
-            rgb = None if piece.vertex_rgb is None else piece.vertex_rgb[used]
-        else:  # glTF has no face colours, so each face gets vertices of its own
-            used, rgb = piece.corners(rows).ravel(), np.repeat(piece.face_rgb[rows], 3, axis=0)
-            corners = np.arange(len(used))
-        arrays = {name: values[used] for name, values in piece.attributes.items() if name != "NORMAL"}
-        arrays |= {"POSITION": piece.positions(used) - self.origin} | _normals(piece, used)
-        if material and material.texture:
-            arrays.setdefault(material.uv_name, np.zeros((len(used), 2)))
-        arrays = {name: values.astype(np.float32) for name, values in arrays.items()}
-        if rgb is not None:
-            arrays["COLOR_0"] = to_linear(rgb).astype(np.float32)
-
-        attributes = {name: self._accessor(values, name == "POSITION") for name, values in arrays.items()}
-        primitive: Json = {"attributes": attributes, "mode": _POINTS}
-        if piece.faces is not None:
-            primitive |= {"mode": _TRIANGLES, "indices": self._accessor(corners.ravel().astype(np.uint32))}
-        return primitive | ({"material": self.material(material)} if material else {})
-
-    def write(self, path: Path) -> None:
-        nodes = list(range(len(self.lists.get("nodes", []))))
-        tree = {"asset": {"version": "2.0", "generator": "plotllm"}, "scene": 0, "scenes": [{"nodes": nodes}]}
-        tree |= {**self.lists, "buffers": [{"byteLength": self.size}]}
-        if self.extensions:
-            tree["extensionsUsed"] = sorted(self.extensions)
-        text = json.dumps(tree).encode()
-        text += b" " * (-len(text) % 4)
-        with path.open("wb") as file:
-            file.write(
-                struct.pack("<4s3I4s", b"glTF", 2, 28 + len(text) + self.size, len(text), b"JSON") + text
+    def fill(self, holder: Holder, by_part: Mapping[int, list[Portion]]) -> None:
+        """Add a node for each part that has some of this mesh."""
+        rows, wholes = sum(len(self.pieces[each]) for each in holder.pieces), dict[int, Primitive]()
+        for part, own in by_part.items():
+            name, is_rest = self.names[part], part == len(self.names) - 1
+            is_whole = sum(len(each.rows) for each in own) == rows
+            key = holder.key, is_rest and bool(holder.unseen or not is_whole), *map(_fingerprint, own)
+            if key not in self.meshes:
+                wholes = wholes or {
+                    id(self.pieces[each]): self.hierarchy.primitive(self.pieces[each], holder)
+                    for each in holder.pieces
+                }
+                if not (found := self._mesh(holder, wholes, own, name, is_rest, is_whole)):
+                    continue
+                self.meshes[key] = found
+            mesh, pivot = self.meshes[key]
+            if (entry := self.writer.lists["meshes"][mesh])["name"] != name:  # instances in several parts
+                entry["name"] = holder.mesh.get("name", "instance")
+            mark = {"version": MARK_VERSION} | ({} if is_rest else {"part": part, "name": name})
+            moved = transform(pivot) if holder.matrix is None else holder.matrix @ transform(pivot)
+            self._add(
+                holder, {"name": name, "mesh": mesh, **holder.node, **placing(moved)}, mark, len(by_part) == 1
             )
-            file.write(struct.pack("<I4s", self.size, b"BIN"))
-            file.writelines(self.chunks)
 
-    def _add(self, kind: str, entry: Json) -> int:
-        self.lists[kind].append(entry)
-        return len(self.lists[kind]) - 1
+    def _add(self, holder: Holder, node: Json, mark: Json, is_alone: bool) -> None:
+        """A node that has the part's name already, or none, needs no child to say it."""
+        nodes, number = self.hierarchy.nodes, holder.parent
+        is_plain = is_alone and not node.keys() & {"translation", "matrix"}
+        host = None if number is None else nodes[number]
+        is_free = (
+            host
+            and not host.get("children")
+            and "mesh" not in host
+            and isinstance(host.get("extras", {}), dict)
+        )
+        if (
+            number is not None
+            and host
+            and is_plain
+            and is_free
+            and host.get("name", node["name"]) == node["name"]
+        ):
+            host |= node | {"extras": host.get("extras", {}) | {MARK: mark}}
+        else:
+            number = self.hierarchy.add(node | {"extras": {MARK: mark}}, holder.parent)
+        self.filled[holder.parent].append(number)
 
-    def _view(self, data: memoryview, **extra: int) -> int:
-        view = {"buffer": 0, "byteOffset": self.size, "byteLength": data.nbytes, **extra}
-        padding = bytes(-data.nbytes % 4)
-        self.chunks += [data, padding]
-        self.size += data.nbytes + len(padding)
-        return self._add("bufferViews", view)
+    def _mesh(
+        self,
+        holder: Holder,
+        wholes: Mapping[int, Primitive],
+        own: list[Portion],
+        name: str,
+        is_rest: bool,
+        is_whole: bool,
+    ) -> tuple[int, np.ndarray] | None:
+        primitives = [
+            each for portion in own for each in wholes[id(portion.piece)].share(portion, holder.is_placed)
+        ]
+        primitives += self.hierarchy.unseen(holder) if is_rest else []
+        if not primitives:
+            return None
+        box = _box(list(wholes.values()) or primitives)
+        size, reach = np.ptp(box, axis=0).max(), np.abs(box).max()
+        is_far = reach > FAR * size and primitives[0].arrays["POSITION"].dtype != np.float32
+        # A skin ignores its node's transform, and so can have no pivot.
+        is_centred = "skin" not in holder.node and (is_far or not (is_whole or is_rest))
+        pivot = _box(primitives).mean(axis=0) if is_centred else np.zeros(3)
+        # On this grid float32 is exact with any pivot, so that the parts still meet.
+        step = 2.0 ** (np.frexp(size if is_far and is_centred else max(size, reach))[1] - 24)
+        pivot = np.round(pivot / step) * step
+        entries = []
+        for each in primitives:
+            xyz = each.arrays["POSITION"]
+            if is_centred or not is_whole:
+                xyz = np.round(xyz / step) * step - pivot
+            entries.append(self.writer.primitive(replace(each, arrays=each.arrays | {"POSITION": xyz})))
+        return self.writer.add("meshes", holder.mesh | {"name": name, "primitives": entries}), pivot
 
-    def _accessor(self, values: np.ndarray, bounded: bool = False) -> int:
-        scalar = values.ndim == 1
-        accessor: Json = {
-            "bufferView": self._view(
-                np.ascontiguousarray(values).data, target=_INDEX_DATA if scalar else _VERTEX_DATA
-            ),
-            "componentType": _COMPONENTS[values.dtype.name],
-            "type": "SCALAR" if scalar else f"VEC{values.shape[1]}",
-            "count": len(values),
-        }
-        if bounded:
-            accessor["min"], accessor["max"] = (corner.tolist() for corner in bounds(values))
-        return self._add("accessors", accessor)
+    def write(self, path: Path, turn: np.ndarray | None) -> None:
+        nodes, scenes = self.hierarchy.nodes, self.hierarchy.scenes
+        numbers = {old: new for new, old in enumerate(range(len(nodes)) if self.rest else self._needed())}
+        tree = self.hierarchy.tree(self.filled, numbers)
+        kept = [_renumbered(nodes[old], "children", numbers) for old in numbers]
+        scenes = [_renumbered(scene, "nodes", numbers) for scene in scenes]
+        if turn is not None and (roots := scenes[tree["scene"]].get("nodes")):
+            kept.append({"name": "upright", "children": roots, **placing(transform(rotation=turn))})
+            scenes, tree["scene"] = [scenes[tree["scene"]] | {"nodes": [len(kept) - 1]}], 0
+        asset = tree.get("asset", {}) | {"version": "2.0", "generator": "plotllm"}
+        self.writer.write(path, tree | {"asset": asset, "scenes": scenes, "nodes": kept})
 
-    def _material(self, material: Material) -> int:
-        return self._add("materials", self._indexed(material.gltf))
-
-    def _indexed(self, node: Json) -> Json:
-        """Return a copy of a material's JSON with its textures moved out into the document."""
-        self.extensions |= node.get("extensions", {}).keys()
-        copy = {
-            key: self._indexed(value) if isinstance(value, dict) else value for key, value in node.items()
-        }
-        if isinstance(node.get("index"), Texture):
-            sampler = self._add("samplers", copy.pop("sampler", {}))
-            copy["index"] = self._add("textures", {"source": self.image(node["index"]), "sampler": sampler})
-        return copy
-
-    def _image(self, texture: Texture) -> int:
-        data, media_type = texture.encoded()
-        return self._add("images", {"bufferView": self._view(memoryview(data)), "mimeType": media_type})
+    def _needed(self) -> list[int]:
+        """Return the nodes with meshes, their joints, and the ancestors of both."""
+        nodes = self.hierarchy.nodes
+        parents = {child: number for number, node in enumerate(nodes) for child in node.get("children", [])}
+        needed = found = {
+            number for number, node in enumerate(nodes) if "mesh" in node
+        } | self.hierarchy.joints()
+        while found := {parents[each] for each in found if each in parents} - needed:
+            needed = needed | found
+        return sorted(needed)
 
 
-def _normals(piece: Piece, used: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the file's normals, which keep its shading smooth, unless some have no direction."""
-    if "NORMAL" not in piece.attributes:
-        return {}
-    normals = piece.attributes["NORMAL"][used]
-    if piece.transform is not None:
-        normals = normals @ np.linalg.pinv(piece.transform[:3, :3])
-    lengths = np.linalg.norm(normals, axis=1, keepdims=True)
-    return {"NORMAL": normals / lengths} if ((lengths > 0) & (lengths < np.inf)).all() else {}
+def _fingerprint(portion: Portion) -> Hashable:
+    """Instances that are divided alike go on sharing a mesh."""
+    origin = portion.piece.origin
+    which = id(portion.piece.faces), id(portion.piece.vertices), origin and origin.primitive
+    rows = (
+        ()
+        if len(portion.rows) == len(portion.piece)
+        else (portion.rows, portion.shard_faces, portion.shard_weights)
+    )
+    arrays = *rows, *(portion.caps or ())
+    return which, *(hash(each.tobytes()) for each in arrays)
+
+
+def _box(primitives: Sequence[Primitive]) -> np.ndarray:
+    """Return the lowest and highest corner of their finite vertices."""
+    corners = [bounds(each.arrays["POSITION"]) for each in primitives]
+    if not np.isfinite(corners).all():
+        every = np.vstack([each.arrays["POSITION"] for each in primitives])
+        corners = [bounds(every[np.isfinite(every).all(axis=1)])]
+    return np.array(bounds(np.reshape(corners, (-1, 3))), np.float64)
+
+
+def _renumbered(entry: Json, key: str, numbers: Mapping[int, int]) -> Json:
+    listed = {key: [numbers[each] for each in entry.get(key, []) if each in numbers]}
+    return {name: value for name, value in (entry | listed).items() if value not in ([], {})}

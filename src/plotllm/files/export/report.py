@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from plotllm.files.pieces import bounds, finite_rows, spans
-from plotllm.files.shape import Part, Shape
+from plotllm.files.cutting import Cut
+from plotllm.files.pieces import bounds
 
 FORMAT_VERSION = 1
 
 
-def write_json(path: Path, shape: Shape, parts: Sequence[Part], up: str, info: Mapping[str, Any]) -> None:
+def write_json(
+    path: Path, cut: Cut, up: str, info: Mapping[str, Any], facts: Sequence[Mapping[str, Any]]
+) -> None:
+    """`facts` are added to the parts' entries."""
+    shape = cut.shape
     report = {
         "format_version": FORMAT_VERSION,
         "source": shape.name,
@@ -21,29 +25,27 @@ def write_json(path: Path, shape: Shape, parts: Sequence[Part], up: str, info: M
         "count": len(shape.anchors),
         "up": up,
         "info": dict(info),
-        "parts": [
-            {
-                "name": part.name,
-                "slots": part.slots,
-                "bbox": _bounding_box(shape, part.mask),
-                "indices": np.flatnonzero(part.mask),
-            }
-            for part in parts
-        ],
+        "parts": [_entry(cut, part, facts[part] if facts else {}) for part in range(len(cut.headings))],
     }
     path.write_text(json.dumps(report, default=_plain) + "\n", encoding="utf-8")
 
 
+def _entry(cut: Cut, part: int, facts: Mapping[str, Any]) -> dict[str, Any]:
+    heading, xyz = cut.headings[part], cut.corners(cut.rows(part))
+    box = dict(zip(("min", "max"), bounds(xyz), strict=True)) if len(xyz) else None
+    entry = {
+        "name": heading.name,
+        "slots": heading.slots,
+        **facts,
+        "bbox": box,
+        "indices": np.flatnonzero(cut.mask(part)),
+    }
+    if cut.shape.kind == "mesh":
+        shares = cut.coverage.of(part)
+        faces = np.flatnonzero(shares)
+        entry["coverage"] = {"faces": faces, "shares": shares[faces]}
+    return entry
+
+
 def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-def _bounding_box(shape: Shape, mask: np.ndarray) -> dict[str, np.ndarray] | None:
-    """Bound the points, or the faces' corners."""
-    mask = mask & finite_rows(shape.anchors)
-    extremes: list[np.ndarray] = []
-    for piece, span in spans(shape.pieces):
-        if mask[span].any():
-            xyz = piece.positions(piece.subset(np.flatnonzero(mask[span]))[0])
-            extremes += bounds(xyz)
-    return {"min": np.min(extremes, axis=0), "max": np.max(extremes, axis=0)} if extremes else None

@@ -2,24 +2,25 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from plotllm.atomic import atomic_path, writing
 from plotllm.errors import OutputError
-from plotllm.files.export.glb import write_glb
-from plotllm.files.export.ply import write_ply
-from plotllm.files.export.report import write_json
-from plotllm.files.picture.layout import draw
-from plotllm.files.shape import Part, Shape, part_labels
-from plotllm.geometry.cloud import up_axis
+from plotllm.files.picture.layout import draw_cut
+from plotllm.files.shape import Part, Shape
+from plotllm.geometry.cloud import Up, up_axis, z_up_rotation
 from plotllm.records import file_digest
 
-OUTPUT_SUFFIXES = (".glb", ".ply", ".json", ".png")
+if TYPE_CHECKING:
+    from plotllm.files.cutting import Cut
+
+OUTPUT_SUFFIXES = (".glb", ".obj", ".stl", ".ply", ".json", ".png")
 _MAX_NAME_BYTES = 80
 
 
@@ -28,6 +29,14 @@ def check_output(path: str | os.PathLike[str], shape: Shape | None = None) -> No
     target = Path(path).expanduser()
     if target.suffix.lower() not in OUTPUT_SUFFIXES:
         raise OutputError(f"cannot write {target}: its name must end in one of {', '.join(OUTPUT_SUFFIXES)}")
+    if target.suffix.lower() == ".stl" and shape is not None and shape.kind == "points":
+        raise OutputError(
+            f"cannot write {target}: STL holds faces, and {shape.name} has only points; use .ply"
+        )
+    _check_place(target, shape)
+
+
+def _check_place(target: Path, shape: Shape | None) -> None:
     try:
         # Resolved, because "new/../chair.glb" is the input as soon as the folder is made.
         existing = Path(os.path.realpath(target))
@@ -44,56 +53,93 @@ def check_output(path: str | os.PathLike[str], shape: Shape | None = None) -> No
 
 
 def save_parts(
-    shape: Shape,
-    parts: Sequence[Part],
+    shape: Shape, parts: Iterable[Part], path: str | os.PathLike[str], **options: Any
+) -> list[Path]:
+    """Cut the shape into its parts and save them. The options are those of `save_cut`."""
+    from plotllm.files.cutting import Cut  # reading a file should not wait for numba
+
+    return save_cut(Cut.of(shape, parts), path, **options)
+
+
+def save_cut(
+    cut: "Cut",
     path: str | os.PathLike[str],
     *,
-    up: str,
+    up: Up,
     title: str = "",
     info: Mapping[str, Any] | None = None,
+    facts: Sequence[Mapping[str, Any]] = (),
     separate: bool = False,
+    rest: bool | None = None,
+    upright: bool = False,
+    cap: bool = False,
 ) -> list[Path]:
-    """Write the shape with its parts as GLB, PLY, JSON or PNG, and return the files written, `path` first.
+    """Write the parts in the format of the path's suffix, and return the files written, `path` first.
 
     With `separate`, each part that is not empty is also written alone, as `<stem>-<name><suffix>`,
     in place of the parts last saved with `path` and of no other file.
-    `title` heads a picture and `info` goes into JSON.
+    `title` heads a picture. `info`, and `facts` about each part, go into JSON.
     """
-    target, up = Path(path).expanduser(), up_axis(up)
+    from plotllm.files.export.glb import write_glb
+    from plotllm.files.export.labelled_ply import write_ply
+    from plotllm.files.export.plain_meshes import MaterialLibrary, placed_parts, write_obj, write_stl
+    from plotllm.files.export.report import write_json
+
+    target, shape = Path(path).expanduser(), cut.shape
     check_output(target, shape)
-    singles = [part for part in parts if separate and part.mask.any()]
-    names = _distinct(_file_name(part.name) for part in singles)
-    jobs = {target: list(parts)} | {
-        target.with_stem(f"{target.stem}-{name}"): [part] for name, part in zip(names, singles, strict=True)
-    }
-    for file in jobs:
-        check_output(file, shape)
+    suffix, lost = target.suffix.lower(), set[str]()
+    rest = suffix != ".stl" if rest is None else rest  # in STL nothing would tell the parts from the rest
+    if not rest and not cut.found.any() and suffix not in (".json", ".png"):
+        return []
+    turn = _turn(up, "z" if suffix == ".stl" else "y") if upright else None
+    library = MaterialLibrary(target, shape, cap) if suffix == ".obj" else None
+
+    def write(file: Path, part: int | None) -> None:
+        own, has_rest = (cut, rest) if part is None else (cut.alone(part), False)
+        # "rest" always means the remainder, so a part never takes it.
+        names = [*_distinct(["rest", *(each.title or "part" for each in own.headings)])[1:], "rest"]
+        if suffix == ".glb":
+            lost.update(write_glb(file, own, names, rest=has_rest, cap=cap, turn=turn))
+        elif library is not None:
+            write_obj(file, placed_parts(own, has_rest, cap, turn), names, library)
+        elif suffix == ".stl":
+            write_stl(file, placed_parts(own, has_rest, cap, turn))
+        elif suffix == ".ply":
+            write_ply(file, own, has_rest)
+        elif suffix == ".json":
+            write_json(file, own, up_axis(up), info or {}, facts if part is None else facts[part : part + 1])
+        else:
+            draw_cut(own, up=up_axis(up), title=title).save(file, "PNG")
+
+    singles = np.flatnonzero(cut.found).tolist() if separate else []
+    stems = _distinct(f"{target.stem}-{_file_name(cut.headings[part].name)}" for part in singles)
+    jobs = {target: None} | dict(zip(map(target.with_stem, stems), singles, strict=True))
+    side_files = library.files if library else {}
+    for file in [*jobs, *side_files]:
+        _check_place(file, shape)
     record = _PartRecord(target, shape)
     # No file takes its place until all are written, so that a failure leaves an earlier set whole.
     with ExitStack() as stack:
-        written = {file: stack.enter_context(atomic_path(file)) for file in jobs}
-        for file, chosen in jobs.items():
+        written = {file: stack.enter_context(atomic_path(file)) for file in [*jobs, *side_files]}
+        for file, scratch in written.items():
             with writing(file):
-                _write(written[file], shape, chosen, up, title, info or {}, rest=file == target)
+                if file in side_files:
+                    scratch.write_bytes(side_files[file])
+                else:
+                    write(scratch, jobs[file])
         if separate:
-            record.claim({file: scratch for file, scratch in written.items() if file != target})
+            record.claim({file: written[file] for file in jobs if file != target})
     if separate:
         record.remove_earlier()
-    return list(jobs)
+    if lost:
+        warnings.warn(f"{target.name} lacks some of {shape.name}: {'; '.join(sorted(lost))}", stacklevel=3)
+    return list(written)
 
 
-def _write(
-    path: Path, shape: Shape, parts: list[Part], up: str, title: str, info: Mapping[str, Any], rest: bool
-) -> None:
-    match path.suffix.lower():
-        case ".glb":
-            write_glb(path, shape, _nodes(shape, parts, rest))
-        case ".ply":
-            write_ply(path, shape, parts, rest=rest)
-        case ".json":
-            write_json(path, shape, parts, up, info)
-        case _:
-            draw(shape, parts, up=up, title=title).save(path, "PNG")
+def _turn(up: Up, wanted: str) -> np.ndarray | None:
+    """Return the rotation that takes `up` to the wanted axis, if it is not there already."""
+    turn = z_up_rotation(wanted).T @ z_up_rotation(up)
+    return None if np.allclose(turn, np.eye(3)) else turn
 
 
 class _PartRecord:
@@ -139,15 +185,6 @@ class _PartRecord:
 
 def _content(file: Path) -> str | None:
     return file_digest(file) if file.is_file() and not file.is_symlink() else None
-
-
-def _nodes(shape: Shape, parts: list[Part], rest: bool) -> dict[str, np.ndarray]:
-    """Return the mask of each GLB node. "rest" always means the remainder, so a part never takes it."""
-    names = _distinct(["rest", *(part.name or "part" for part in parts)])[1:]
-    nodes = {name: part.mask for name, part in zip(names, parts, strict=True)}
-    if rest:
-        nodes["rest"] = part_labels([part.mask for part in parts], len(shape.anchors)) < 0
-    return nodes
 
 
 def _file_name(text: str) -> str:

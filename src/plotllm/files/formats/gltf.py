@@ -9,15 +9,16 @@ import numpy as np
 
 from plotllm.errors import ShapeError
 from plotllm.files.colour import splat_colour, to_linear, to_srgb
-from plotllm.files.formats.gltf_data import Document, Json, embedded
+from plotllm.files.formats.gltf_data import Document, Json, embedded, load
 from plotllm.files.formats.posing import influence_list, quaternion_rotation, skinned, transform
 from plotllm.files.materials import Material, Texture, texture_file, texture_from
-from plotllm.files.pieces import Node, Piece, check_corners
-from plotllm.files.source import Source, check_limits
+from plotllm.files.pieces import Node, Origin, Piece, check_corners
+from plotllm.files.source import Source, check_limits, legible
 
 _POINTS, _TRIANGLES, _STRIP, _FAN = 0, 4, 5, 6
 _SPLAT = "KHR_gaussian_splatting"
 _IDENTITY = np.eye(4)
+MARK, MARK_VERSION = "plotllm", 1  # in the extras of a node that an export made
 
 
 def read(source: Source) -> list[Piece]:
@@ -26,16 +27,20 @@ def read(source: Source) -> list[Piece]:
 
 
 def pieces_of(source: Source, data: bytes) -> list[Piece]:
-    return _Scene(Document(source, data)).pieces()
+    return _Scene(source, data).pieces()
 
 
 class _Scene:
-    def __init__(self, document: Document) -> None:
-        self.document, self.tree = document, document.tree
+    def __init__(self, source: Source, data: bytes) -> None:
+        file = load(source, data)
+        self.document, self.tree = Document(file), file.tree
         self.nodes, self.meshes = self.tree.get("nodes", []), self.tree.get("meshes", [])
         self.parents = {child: n for n, node in enumerate(self.nodes) for child in node.get("children", [])}
-        self.materials = _materials(document)
-        self.primitives = [list(filter(_has_surface, mesh["primitives"])) for mesh in self.meshes]
+        self.file = replace(file, materials=_materials(source, self.document))
+        self.primitives = [
+            {at: each for at, each in enumerate(mesh["primitives"]) if _has_surface(each)}
+            for mesh in self.meshes
+        ]
         self.size, self.joint, self.mesh = cache(self._size), cache(self._joint), cache(self._mesh)
         # `groups` tells equal names apart by numbering them, as trimesh does.
         self.labels, mesh_labels = _Labels(), _Labels()
@@ -61,7 +66,7 @@ class _Scene:
     def _size(self, number: int) -> np.ndarray:
         """Count the points, faces and instances at and below a node, before anything is decoded."""
         node, size, accessors = self.nodes[number], np.zeros(3, dtype=object), self.tree.get("accessors", [])
-        for primitive in self.primitives[node["mesh"]] if "mesh" in node else []:
+        for primitive in self.primitives[node["mesh"]].values() if "mesh" in node else []:
             count = accessors[primitive.get("indices", primitive["attributes"]["POSITION"])]["count"]
             mode = primitive.get("mode", _TRIANGLES)
             size += [count, 0, 1] if mode == _POINTS else [0, count // 3 if mode == _TRIANGLES else count, 1]
@@ -81,45 +86,39 @@ class _Scene:
             matrix, label = above @ _local(entry), self.node_labels[number]
             if "mesh" in entry:
                 names = entry.get("name"), self.meshes[entry["mesh"]].get("name")
-                for placement in self._placements(entry):
-                    yield from self._place(number, matrix @ placement, parent.child(*names), parent_label)
+                for at, placement in enumerate(placements(self.document, entry)):
+                    node = replace(parent.child(*names), part=_saved_part(entry))
+                    yield from self._place(number, at, matrix @ placement, node, parent_label)
             yield from self._walk(
                 entry.get("children", []), matrix, parent.child(entry.get("name")), (label,)
             )
 
-    def _placements(self, entry: Json) -> list[np.ndarray]:
-        arrays = {name: self.document.accessor(each) for name, each in _instancing(entry).items()}
-        count = max(map(len, arrays.values()), default=0)
-        defaults = {"TRANSLATION": (0, 0, 0), "ROTATION": (0, 0, 0, 1), "SCALE": (1, 1, 1)}
-        rows = zip(*(arrays.get(name, [default] * count) for name, default in defaults.items()), strict=True)
-        return [transform(move, quaternion_rotation(turn), scale) for move, turn, scale in rows] or [
-            _IDENTITY
-        ]
-
     def _place(
-        self, number: int, matrix: np.ndarray, node: Node, parent_label: tuple[str, ...]
+        self, number: int, placement: int, matrix: np.ndarray, node: Node, parent_label: tuple[str, ...]
     ) -> Iterator[Piece]:
         entry, label = self.nodes[number], self.node_labels[number]
         weights = entry.get("weights") or self.meshes[entry["mesh"]].get("weights") or []
         primitives = self.mesh(entry["mesh"], tuple(weights))
         moved = None if np.array_equal(matrix, _IDENTITY) else matrix
-        for (piece, arrays), mesh_label in zip(primitives, self.mesh_labels[entry["mesh"]], strict=True):
+        listed = zip(self.primitives[entry["mesh"]], primitives, self.mesh_labels[entry["mesh"]], strict=True)
+        for at, (piece, arrays), mesh_label in listed:
             if len(primitives) == 1:
                 group = (label, mesh_label, *parent_label)
             else:
                 group = (self.labels.add(label), mesh_label, label)
-            placed = replace(piece, transform=moved, nodes=[node], groups=[group])
+            origin = Origin(self.file, number, placement, at)
+            placed = replace(piece, transform=moved, nodes=[node], groups=[group], origin=origin)
             is_rigged = "skin" in entry and "JOINTS_0" in arrays
             yield self._skinned(placed, arrays, self.tree["skins"][entry["skin"]]) if is_rigged else placed
 
     def _mesh(self, number: int, weights: tuple[float, ...]) -> list[tuple[Piece, dict[str, np.ndarray]]]:
         decoded = []
-        for primitive in self.primitives[number]:
+        for primitive in self.primitives[number].values():
             arrays = self.document.arrays(primitive)
             for target, weight in zip(primitive.get("targets", []), weights, strict=False):
                 for name in target.keys() & arrays.keys() if weight else ():
                     arrays[name] = arrays[name] + weight * self.document.accessor(target[name])
-            material = self.materials[primitive["material"]] if "material" in primitive else None
+            material = self.file.materials[primitive["material"]] if "material" in primitive else None
             decoded.append((_piece(arrays, primitive.get("mode", _TRIANGLES), material), arrays))
         return decoded
 
@@ -164,6 +163,22 @@ class _Labels:
         return label
 
 
+def placements(document: Document, node: Json) -> list[np.ndarray]:
+    """Return the transform of each instance of a node's mesh, within the node."""
+    arrays = {name: document.accessor(each) for name, each in _instancing(node).items()}
+    count = max(map(len, arrays.values()), default=0)
+    defaults = {"TRANSLATION": (0, 0, 0), "ROTATION": (0, 0, 0, 1), "SCALE": (1, 1, 1)}
+    rows = zip(*(arrays.get(name, [default] * count) for name, default in defaults.items()), strict=True)
+    return [transform(move, quaternion_rotation(turn), scale) for move, turn, scale in rows] or [_IDENTITY]
+
+
+def _saved_part(node: Json) -> tuple[int, str] | None:
+    match node.get("extras"):
+        case {"plotllm": {"version": 1, "part": int(number), "name": str(name)}}:
+            return number, legible(name)
+    return None
+
+
 def _has_surface(primitive: Json) -> bool:
     is_lines = primitive.get("mode", _TRIANGLES) not in (_POINTS, _TRIANGLES, _STRIP, _FAN)
     return "POSITION" in primitive.get("attributes", {}) and not is_lines
@@ -195,7 +210,7 @@ def _piece(arrays: dict[str, np.ndarray], mode: int, material: Material | None) 
     if mode == _POINTS:
         return _points(piece, arrays, material)
     corners = arrays["indices"].ravel() if "indices" in arrays else np.arange(len(vertices))
-    faces = _triangles(corners.astype(np.int64), mode)
+    faces = triangles(corners.astype(np.int64), mode)
     if len(faces):
         check_corners(faces, len(vertices))
     alpha = colours[:, 3] if colours is not None and colours.shape[1] == 4 else None
@@ -213,7 +228,7 @@ def _points(piece: Piece, arrays: dict[str, np.ndarray], material: Material | No
     return replace(piece, vertex_rgb=to_srgb(own * material.factor), material_name=material.name)
 
 
-def _triangles(corners: np.ndarray, mode: int) -> np.ndarray:
+def triangles(corners: np.ndarray, mode: int) -> np.ndarray:
     if mode == _TRIANGLES:
         return corners[: len(corners) // 3 * 3].reshape(-1, 3)
     faces = np.column_stack([corners[:-2], corners[1:-1], corners[2:]])
@@ -224,8 +239,8 @@ def _triangles(corners: np.ndarray, mode: int) -> np.ndarray:
     return faces
 
 
-def _materials(document: Document) -> list[Material]:
-    source, tree = document.source, document.tree
+def _materials(source: Source, document: Document) -> list[Material]:
+    tree = document.tree
 
     @cache
     def image(number: int) -> Texture | None:
@@ -254,4 +269,7 @@ def _materials(document: Document) -> list[Material]:
         }
         return {key: value for key, value in inlined.items() if value is not None}
 
-    return [Material(inline(material)) for material in tree.get("materials", [])]
+    return [
+        Material(inline(each) | ({"extras": each["extras"]} if "extras" in each else {}))
+        for each in tree.get("materials", [])
+    ]

@@ -14,6 +14,7 @@ import numpy as np
 from plotllm.errors import ShapeError
 from plotllm.extras import require
 from plotllm.files.isolation import isolated
+from plotllm.files.pieces import Gltf
 from plotllm.files.source import BUFFERS, Source, check_limits
 
 Json = dict[str, Any]
@@ -24,13 +25,27 @@ _MESHOPT = ("EXT_meshopt_compression", "KHR_meshopt_compression")
 _DRACO = "KHR_draco_mesh_compression"
 
 
+def load(source: Source, data: bytes) -> Gltf:
+    """Read every buffer now: an export may need one when an archive's files are gone."""
+    tree, chunk = _unpack(data)
+    if str(tree.get("asset", {}).get("version")).startswith("1"):
+        raise ShapeError("is glTF 1; convert it to glTF 2")
+    check_limits(bytes=4 * sum(accessor["count"] for accessor in tree.get("accessors", [])))
+
+    def stored(uri: str | None) -> np.ndarray | str:
+        if uri is None or uri.startswith("data:"):
+            return np.frombuffer(embedded(uri) if uri else chunk, np.uint8)
+        if path := source.find(uri, BUFFERS):
+            return np.frombuffer(path.read_bytes(), np.uint8)
+        return f"needs the buffer {uri}, which is missing: it must be a .bin file in the model's folder"
+
+    read = cache(stored)
+    return Gltf(tree, [read(entry.get("uri")) for entry in tree.get("buffers", [])])
+
+
 class Document:
-    def __init__(self, source: Source, data: bytes) -> None:
-        self.source = source
-        self.tree, self._chunk = _unpack(data)
-        if str(self.tree.get("asset", {}).get("version")).startswith("1"):
-            raise ShapeError("is glTF 1; convert it to glTF 2")
-        check_limits(bytes=4 * sum(accessor["count"] for accessor in self.tree.get("accessors", [])))
+    def __init__(self, file: Gltf) -> None:
+        self.tree, self._buffers = file.tree, file.buffers
         self.buffer, self.view, self.accessor = cache(self._buffer), cache(self._view), cache(self._accessor)
 
     def arrays(self, primitive: Json) -> dict[str, np.ndarray]:
@@ -45,19 +60,12 @@ class Document:
         return arrays
 
     def _buffer(self, number: int) -> memoryview:
-        entry = self.tree["buffers"][number]
-        uri = entry.get("uri")
-        if uri is None or uri.startswith("data:"):
-            data = memoryview(embedded(uri)) if uri else self._chunk
-        elif path := self.source.find(uri, BUFFERS):
-            data = memoryview(path.read_bytes())
-        else:
-            raise ShapeError(
-                f"needs the buffer {uri}, which is missing: it must be a .bin file in the model's folder"
-            )
+        entry, data = self.tree["buffers"][number], self._buffers[number]
+        if isinstance(data, str):
+            raise ShapeError(data)
         if len(data) < entry["byteLength"]:
             raise ShapeError(f"is truncated: a buffer has {len(data):,} of its {entry['byteLength']:,} bytes")
-        return data
+        return data.data
 
     def _view(self, number: int) -> memoryview:
         view = self.tree["bufferViews"][number]

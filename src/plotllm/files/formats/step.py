@@ -39,9 +39,10 @@ def read(source: Source) -> list[Piece]:
         source.notices.append("it refers to other files, and any parts that those hold are left out")
     source.metres = _unit(text)
     scale = np.diag([*[1 / source.metres] * 3, 1])  # the GLB is in metres
+    poses = (scale if piece.transform is None else scale @ piece.transform for piece in pieces)
     return [
-        replace(piece, transform=scale if piece.transform is None else scale @ piece.transform, groups=None)
-        for piece in pieces
+        replace(piece, transform=pose, groups=None, origin=None)
+        for piece, pose in zip(pieces, poses, strict=True)
     ]
 
 

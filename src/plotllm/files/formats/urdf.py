@@ -76,7 +76,9 @@ class _Robot:
         for shape in visual.iterfind("geometry/*"):
             for piece in self._shape(shape):
                 placed = matrix if piece.transform is None else matrix @ piece.transform
-                piece = replace(piece, transform=placed, nodes=[node], face_node=None, groups=None)
+                piece = replace(
+                    piece, transform=placed, nodes=[node], face_node=None, groups=None, origin=None
+                )
                 has_colour = (
                     any(piece.materials) or piece.vertex_rgb is not None or piece.face_rgb is not None
                 )

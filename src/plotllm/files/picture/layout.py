@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -10,9 +10,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from plotllm.files.picture.palette import part_colour
-from plotllm.files.shape import Part, Shape
+from plotllm.files.shape import Heading, Part, Shape
 
 if TYPE_CHECKING:
+    from plotllm.files.cutting import Cut
     from plotllm.files.picture.views import View
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
@@ -25,14 +26,21 @@ _INK, _FAINT = (32, 36, 44), (112, 118, 130)
 _FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "segoeui.ttf", "Arial.ttf")
 
 
-def draw(shape: Shape, parts: Sequence[Part], *, up: str, title: str = "") -> Image.Image:
+def draw(shape: Shape, parts: Iterable[Part], *, up: str, title: str = "") -> Image.Image:
     """Picture the shape from four sides: its parts highlighted or, without any, in its own colours."""
-    from plotllm.files.picture.views import render_views  # reading a file should not wait for numba
+    from plotllm.files.cutting import Cut  # reading a file should not wait for numba
 
+    return draw_cut(Cut.of(shape, parts), up=up, title=title)
+
+
+def draw_cut(cut: "Cut", *, up: str, title: str = "") -> Image.Image:
+    from plotllm.files.picture.views import render_views
+
+    parts = cut.headings
     inner = _WIDTH - 2 * _PAD
-    views = render_views(shape, parts, up, inner - 3 * _GAP, _VIEW_HEIGHT)
+    views = render_views(cut, up, inner - 3 * _GAP, _VIEW_HEIGHT)
     lines = _wrap(title, _font(_TITLE_SIZE), inner, _MAX_TITLE_LINES)
-    legend = _legend(parts, inner)
+    legend = _legend(cut, inner)
     top = _PAD + (len(lines) * _TITLE_LINE + _GAP // 2 if lines else 0)
     bottom = top + max(view.image.height for view in views)
     height = bottom + (_GAP + legend.height - _PAD // 4 if parts else 0) + _PAD
@@ -76,36 +84,35 @@ def _wrap(text: str, font: Font, width: float, max_lines: int) -> list[str]:
     return [*lines[:-1], lines[-1] + "..."] if rest else lines
 
 
-def _legend(parts: Sequence[Part], width: int) -> Image.Image:
+def _legend(cut: "Cut", width: int) -> Image.Image:
     """Lay the entries out on one line, or else in as many equal columns as fit."""
-    font = _font(_LEGEND_SIZE)
-    names = ["".join(_wrap(part.name, font, width * 0.55, 1)) for part in parts]
-    notes = ["".join(_wrap(_note(part), font, width * 0.38, 1)) for part in parts]
+    font, parts = _font(_LEGEND_SIZE), cut.headings
+    names = ["".join(_wrap(part.title, font, width * 0.55, 1)) for part in parts]
+    notes = [_note(part) if found else "not found" for part, found in zip(parts, cut.found, strict=True)]
+    notes = ["".join(_wrap(note, font, width * 0.38, 1)) for note in notes]
     entries = (f"{name}  {note}" for name, note in zip(names, notes, strict=True))
     lengths = [int(font.getlength(entry)) + _SWATCH + 10 + _GAP + 8 for entry in entries]
     columns = max(1, min(width // max(lengths, default=1), 8))
     image = Image.new("RGB", (width, -(-len(parts) // columns) * _LEGEND_LINE), "white")
     pen = ImageDraw.Draw(image)
-    for number, (part, name, note) in enumerate(zip(parts, names, notes, strict=True)):
+    for number, (found, name, note) in enumerate(zip(cut.found, names, notes, strict=True)):
         left = number % columns * (width // columns) if len(parts) > columns else sum(lengths[:number])
         middle = number // columns * _LEGEND_LINE + _LEGEND_LINE // 2
         box = (left, middle - _SWATCH // 2, left + _SWATCH, middle + _SWATCH // 2)
         colour = part_colour(number)
-        pen.rounded_rectangle(box, 4, colour if part.cloud_mask.any() else None, colour, 2)
+        pen.rounded_rectangle(box, 4, colour if found else None, colour, 2)
         pen.text((left + _SWATCH + 10, middle), name, _INK, font, "lm")
         pen.text((left + _SWATCH + 10 + font.getlength(f"{name}  "), middle), note, _FAINT, font, "lm")
     return image
 
 
-def _note(part: Part) -> str:
-    if not part.cloud_mask.any():
-        return "not found"
+def _note(part: Heading) -> str:
     if not part.slots or re.findall(r"\d+", part.name) == [str(slot) for slot in part.slots]:
         return ""
     return f"slot{'s' * (len(part.slots) > 1)} {', '.join(map(str, part.slots))}"
 
 
-def _number_regions(view: "View", parts: Sequence[Part]) -> None:
+def _number_regions(view: "View", parts: list[Heading]) -> None:
     """Write each slot's number on it, since nobody can tell sixteen colours apart at a glance."""
     pen = ImageDraw.Draw(view.image)
     for number, part in enumerate(parts):

@@ -17,7 +17,9 @@ def _pixels(low: float, high: float, count: int) -> range:
 
 
 @kernel
-def fill_triangles(vertices: np.ndarray, faces: np.ndarray, depth: np.ndarray, normal: np.ndarray) -> None:
+def fill_triangles(
+    vertices: np.ndarray, faces: np.ndarray, depth: np.ndarray, normal: np.ndarray, owner: np.ndarray
+) -> None:
     height, width = depth.shape
     for face in range(len(faces)):
         a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
@@ -40,7 +42,7 @@ def fill_triangles(vertices: np.ndarray, faces: np.ndarray, depth: np.ndarray, n
             for column in _pixels(x + left - 1e-6, x + right + 1e-6, width):
                 here = z - (nx * (column - x) + ny * dy) / nz
                 if here < depth[row, column] - 1e-3:  # the margin keeps coplanar faces from flickering
-                    depth[row, column] = here
+                    depth[row, column], owner[row, column] = here, face
                     normal[row, column, 0] = nx * towards
                     normal[row, column, 1] = ny * towards
                     normal[row, column, 2] = nz * towards

@@ -1,17 +1,17 @@
 """Shaded views of a shape from several sides."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 from scipy.spatial import KDTree
 
+from plotllm.files.cutting import Cut
 from plotllm.files.picture.palette import part_colour
 from plotllm.files.picture.raster import claim_surface, fill_spheres, fill_triangles, shade
 from plotllm.files.pieces import bounds
 from plotllm.files.sampling import SAMPLES, transparent_faces
-from plotllm.files.shape import Part, Shape, part_labels
+from plotllm.files.shape import Shape
 from plotllm.geometry.cloud import z_up_rotation
 
 # Degrees round from the front (-Y) and above the horizon: front, back, above and below.
@@ -28,16 +28,22 @@ class View:
     labels: np.ndarray  # int (H, W): the part that each pixel shows, or -1
 
 
-def render_views(shape: Shape, parts: Sequence[Part], up: str, width: int, height: int) -> list[View]:
+def render_views(cut: Cut, up: str, width: int, height: int) -> list[View]:
     """Return views at one scale, together at most `width` wide, and at most `height` high."""
+    shape = cut.shape
     samples = len(shape.sample_faces) if is_solid(shape) else 0
     rows = _thinned(len(shape.cloud.xyz), samples)
-    labels = part_labels([part.cloud_mask[rows] for part in parts], len(rows))
-    colours = _colours(shape, rows, labels, len(parts))
+    labels = cut.owner_of[cut.cloud_labels()[rows]]
+    colours = _colours(shape, rows, len(cut.headings))
     origin = shape.cloud.xyz[0]
     points = shape.cloud.xyz[rows] - origin
-    vertices, faces = shape.triangles()
-    vertices, faces = vertices - origin, faces[opaque_faces(shape)]
+    vertices, faces, face_rows = cut.triangles()
+    drawn = opaque_faces(shape)[np.append(np.arange(len(cut.given)), cut.shards.faces)[face_rows]]
+    vertices, faces, face_labels = (
+        vertices - origin,
+        faces[drawn],
+        np.append(cut.owners[face_rows[drawn]], -1),
+    )
 
     rotations = [camera(*angles) @ z_up_rotation(up) for angles in _CAMERAS]
     turned = [points @ rotation.T for rotation in rotations]
@@ -51,17 +57,19 @@ def render_views(shape: Shape, parts: Sequence[Part], up: str, width: int, heigh
     for rotation, each, box, extent in zip(rotations, turned, boxes, extents, strict=True):
         size = (np.ceil((extent[1::-1] * scale + 2 * _MARGIN) / _OVERSAMPLING) * _OVERSAMPLING).astype(int)
         depth, normal = np.full(size, np.inf, np.float32), np.zeros((*size, 3), np.float32)
-        owner = np.full(size, -1, np.int32)
+        owner, face = np.full((2, *size), -1, np.int32)
         shift = _MARGIN - box[0] * scale
         screen = each * scale + shift
         if samples:
-            fill_triangles(vertices @ (rotation.T * scale) + shift, faces, depth, normal)
+            fill_triangles(vertices @ (rotation.T * scale) + shift, faces, depth, normal, face)
             claim_surface(screen[:samples], min(max(2.2 * reach, 2.0), 12.0), depth, normal, owner)
         if len(screen) > samples:
             fill_spheres(screen, samples, min(max(1.15 * radius, 1.6), 11.0), depth, normal, owner)
-        image = Image.fromarray(shade(colours, depth, normal, owner, 255)).reduce(_OVERSAMPLING)
-        seen = owner[::_OVERSAMPLING, ::_OVERSAMPLING]
-        views.append(View(image, np.where(seen >= 0, labels[seen], -1)))
+        # A face shows its own part, so that the picture has the borders that a file gets.
+        seen = np.where(owner >= samples, labels[owner], face_labels[face])
+        painted = np.where(seen >= 0, len(rows) + seen, owner).astype(np.int32)
+        image = Image.fromarray(shade(colours, depth, normal, painted, 255)).reduce(_OVERSAMPLING)
+        views.append(View(image, seen[::_OVERSAMPLING, ::_OVERSAMPLING]))
     return views
 
 
@@ -85,16 +93,14 @@ def _thinned(count: int, samples: int) -> np.ndarray:
     return np.concatenate([np.arange(samples), np.sort(drawn)])
 
 
-def _colours(shape: Shape, rows: np.ndarray, labels: np.ndarray, parts: int) -> np.ndarray:
-    """Return each drawn point's colour, and a last row for pixels that no point claims."""
+def _colours(shape: Shape, rows: np.ndarray, parts: int) -> np.ndarray:
+    """Return each drawn point's colour, each part's, and a last row for pixels that no point claims."""
     rgb = np.tile(CLAY, (len(rows), 1)) if shape.cloud.rgb is None else shape.cloud.rgb[rows]
-    if parts:
-        muted = 0.74 + 0.16 * (rgb @ [0.3, 0.59, 0.11])[:, None] + [-0.01, 0, 0.015]
-        palette = np.array([part_colour(number) for number in range(parts)]) / 255
-        rgb = np.where(labels[:, None] >= 0, palette[labels], muted)
-    else:
-        rgb = 0.08 + 0.87 * rgb  # so that black still shows its shape, and white stands out from the page
-    return np.vstack([rgb, CLAY]).astype(np.float32)
+    muted = 0.74 + 0.16 * (rgb @ [0.3, 0.59, 0.11])[:, None] + [-0.01, 0, 0.015]
+    rgb = muted if parts else 0.08 + 0.87 * rgb  # black still shows its shape, and white stands out
+    return np.vstack(
+        [rgb, *(np.divide(part_colour(number), 255) for number in range(parts)), CLAY], dtype=np.float32
+    )
 
 
 def camera(azimuth: float, elevation: float) -> np.ndarray:

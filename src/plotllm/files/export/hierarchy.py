@@ -1,0 +1,300 @@
+"""The nodes of an exported GLB before any part is added: a glTF source's own, or made from other formats'."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+
+from plotllm.files.export.gltf_writer import Writer
+from plotllm.files.export.portions import Arrays, Primitive
+from plotllm.files.formats.gltf import MARK, placements, triangles
+from plotllm.files.formats.gltf_data import Document, Json
+from plotllm.files.pieces import Gltf, Node, Piece
+
+# These refer to nothing that an export numbers anew, or are renumbered here.
+_KEPT = (
+    "KHR_lights_punctual",
+    "KHR_materials_variants",
+    "KHR_node_visibility",
+    "KHR_xmp_json_ld",
+    "KHR_gaussian_splatting",
+)
+_UNPACKED = ("KHR_draco_mesh_compression", "EXT_mesh_gpu_instancing")
+_IDENTITY = np.eye(4)
+
+
+@dataclass(eq=False)
+class Holder:
+    """A mesh in its place. The nodes of its parts go there."""
+
+    parent: int | None  # a node, or the scene
+    key: Hashable  # the same for instances of one mesh
+    matrix: np.ndarray | None = None  # within the parent
+    is_placed: bool = False  # its vertices are in the file's coordinates
+    pieces: list[int] = field(default_factory=list)
+    unseen: list[Json] = field(default_factory=list)  # primitives that no piece stands for, such as lines
+    node: Json = field(default_factory=dict)  # what each of those nodes must say: its skin and morph weights
+    mesh: Json = field(default_factory=dict)  # and each of their meshes
+
+
+class Hierarchy(ABC):
+    def __init__(self, pieces: Sequence[Piece], writer: Writer) -> None:
+        self.pieces, self.writer = pieces, writer
+        self.nodes: list[Json] = []
+        self.scenes: list[Json] = [{"nodes": []}]
+        self.holders: list[Holder] = []
+        self.lost: set[str] = set()  # what the source has and the export cannot
+
+    @staticmethod
+    def of(pieces: Sequence[Piece], writer: Writer, is_whole: bool) -> "Hierarchy":
+        origins = [piece.origin for piece in pieces if piece.origin is not None]
+        # A node with two parents is against the standard, so such a file is built anew.
+        if len(set(origins)) == len(pieces):
+            return _Kept(pieces, writer, origins[0].file, is_whole)
+        return _Built(pieces, writer)
+
+    def add(self, node: Json, parent: int | None) -> int:
+        siblings = (
+            self.scenes[0]["nodes"] if parent is None else self.nodes[parent].setdefault("children", [])
+        )
+        siblings.append(len(self.nodes))
+        self.nodes.append(node)
+        return len(self.nodes) - 1
+
+    @abstractmethod
+    def primitive(self, piece: Piece, holder: Holder) -> Primitive: ...
+
+    def unseen(self, holder: Holder) -> list[Primitive]:
+        return []
+
+    def tree(self, filled: dict[int | None, list[int]], numbers: dict[int, int]) -> Json:
+        """Return what else the document has, given the nodes that took each one's mesh, and new numbers."""
+        return {"scene": 0}
+
+    def joints(self) -> set[int]:
+        """Return the nodes that the exported meshes' skins need."""
+        return set()
+
+
+class _Built(Hierarchy):
+    """Without transforms there are no pivots to keep, and each part is one node."""
+
+    def __init__(self, pieces: Sequence[Piece], writer: Writer) -> None:
+        super().__init__(pieces, writer)
+        if any(piece.bones for piece in pieces):
+            self.lost.add("its skeleton and animations, which are kept only from glTF")
+        if all(piece.transform is None for piece in pieces):
+            self.holders.append(Holder(None, None, is_placed=True, pieces=list(range(len(pieces)))))
+            return
+        self.poses = {piece.nodes[0]: piece.transform for piece in reversed(pieces)}
+        self.placed, holders = cache(self._placed), dict[Hashable, Holder]()
+        for number, piece in enumerate(pieces):
+            (parent, above), pose = self.placed(piece.nodes[0]), piece.transform
+            matrix = _within(above, _IDENTITY if pose is None else pose)
+            holder = Holder(None, None, is_placed=True) if matrix is None else Holder(parent, None, matrix)
+            place = holder.parent, None if matrix is None else matrix.tobytes()
+            holders.setdefault(place, holder).pieces.append(number)
+        for holder in holders.values():
+            own = (pieces[number] for number in holder.pieces)
+            arrays = (
+                (each.vertices, each.faces, each.vertex_rgb, each.face_rgb, *each.materials) for each in own
+            )
+            holder.key = None if holder.is_placed else tuple(id(array) for each in arrays for array in each)
+            self.holders.append(holder)
+
+    def primitive(self, piece: Piece, holder: Holder) -> Primitive:
+        return Primitive.of(piece, holder.is_placed)
+
+    def _placed(self, node: Node) -> tuple[int | None, np.ndarray]:
+        """Add a node below its ancestors. Return its number and its pose in the file's coordinates."""
+        parent, above = (None, _IDENTITY) if node.parent is None else self.placed(node.parent)
+        pose = self.poses.get(node) if node.pose is None else node.pose
+        matrix = None if pose is None else _within(above, pose)
+        if not node.name and matrix is None:
+            return parent, above
+        entry = {"name": node.name} if node.name else {}
+        return self.add(entry | placing(matrix), parent), above if matrix is None else above @ matrix
+
+
+def _within(above: np.ndarray, pose: np.ndarray) -> np.ndarray | None:
+    """Return a pose relative to its parent's, unless that shears or flattens, which glTF forbids."""
+    matrix = np.linalg.solve(above, pose)
+    matrix[3], lengths = _IDENTITY[3], np.linalg.norm(matrix[:3, :3], axis=0)
+    if not (np.isfinite(matrix).all() and lengths.all()):
+        return None
+    turn = matrix[:3, :3] / lengths
+    if np.abs(turn.T @ turn - np.eye(3)).max() > 1e-6:
+        return None
+    return _IDENTITY if np.abs(matrix - _IDENTITY).max() < 1e-12 else matrix
+
+
+def placing(matrix: np.ndarray | None) -> Json:
+    """Return what a node says to have this transform."""
+    if matrix is None or np.array_equal(matrix, _IDENTITY):
+        return {}
+    if np.array_equal(matrix[:3, :3], _IDENTITY[:3, :3]):
+        return {"translation": matrix[:3, 3].tolist()}
+    return {"matrix": matrix.T.ravel().tolist()}
+
+
+class _Kept(Hierarchy):
+    def __init__(self, pieces: Sequence[Piece], writer: Writer, file: Gltf, is_whole: bool) -> None:
+        super().__init__(pieces, writer)
+        self.file, self.source, self.is_whole = Document(file), file.tree, is_whole
+        self.materials = file.materials
+        for material in file.materials if is_whole else ():  # animations may point to them by number
+            writer.material(material)
+        seen: dict[tuple[int, int], dict[int, int]] = {}
+        for number, origin in enumerate(piece.origin for piece in pieces if piece.origin):
+            seen.setdefault((origin.node, origin.placement), {})[origin.primitive] = number
+        for number, entry in enumerate(self.source["nodes"]):
+            self.nodes.append(self._bare(entry))
+            mesh = self.source["meshes"][entry["mesh"]] if "mesh" in entry else None
+            for placement, matrix in enumerate(placements(self.file, entry)) if mesh else ():
+                assert mesh is not None
+                own = seen.get((number, placement), {})
+                unseen = [each for at, each in enumerate(mesh["primitives"]) if at not in own]
+                rig = {key: entry[key] for key in ("skin", "weights") if key in entry}
+                about = {key: mesh[key] for key in ("name", "weights", "extras") if key in mesh}
+                self.holders.append(
+                    Holder(number, entry["mesh"], matrix, False, [*own.values()], unseen, rig, about)
+                )
+        children = {child for node in self.nodes for child in node.get("children", [])}
+        roots = [{"nodes": [number for number in range(len(self.nodes)) if number not in children]}]
+        scenes = self.source.get("scenes") or roots
+        self.scenes = [
+            self._known(each) | {"nodes": [*dict.fromkeys(each.get("nodes", []))]} for each in scenes
+        ]
+
+    def primitive(self, piece: Piece, holder: Holder) -> Primitive:
+        assert piece.origin is not None
+        mesh = self.source["meshes"][self.source["nodes"][piece.origin.node]["mesh"]]
+        return replace(self._primitive(mesh["primitives"][piece.origin.primitive]), faces=piece.faces)
+
+    def unseen(self, holder: Holder) -> list[Primitive]:
+        found = []
+        for entry in (each for each in holder.unseen if "POSITION" in each.get("attributes", {})):
+            whole = self._primitive(entry)
+            corners = np.arange(len(whole.arrays["POSITION"])) if whole.faces is None else whole.faces
+            if len(
+                faces := corners if entry.get("mode", 4) < 4 else triangles(corners, entry.get("mode", 4))
+            ):
+                found.append(replace(whole, faces=faces))
+        return found
+
+    def joints(self) -> set[int]:
+        skins = (self.source["skins"][number] for number in self._skins())
+        return {
+            joint for skin in skins for joint in (*skin["joints"], skin.get("skeleton", skin["joints"][0]))
+        }
+
+    def tree(self, filled: dict[int | None, list[int]], numbers: dict[int, int]) -> Json:
+        tree = self._known(
+            {key: self.source[key] for key in ("cameras", "extras", "extensions") if key in self.source}
+        )
+        skins = {old: new for new, old in enumerate(self._skins())}
+        for node in self.nodes:
+            if "skin" in node:
+                node["skin"] = skins[node["skin"]]
+        animations = (self._animation(each, filled, numbers) for each in self.source.get("animations", []))
+        return tree | {
+            "asset": {
+                key: value
+                for key, value in self.source.get("asset", {}).items()
+                if key in ("copyright", "extras")
+            },
+            "scene": self.source.get("scene", 0),
+            "skins": [self._skin(self.source["skins"][number], numbers) for number in skins],
+            "animations": [each for each in animations if each["channels"]],
+        }
+
+    def _skins(self) -> list[int]:
+        return sorted({node["skin"] for node in self.nodes if "skin" in node})
+
+    def _bare(self, entry: Json) -> Json:
+        """Return a node without its mesh, and without the name that an earlier export gave it."""
+        node = self._known(
+            {key: value for key, value in entry.items() if key not in ("mesh", "skin", "weights")}
+        )
+        node["children"] = [*dict.fromkeys(entry.get("children", []))]
+        if isinstance(entry.get("extras"), dict) and MARK in entry["extras"]:
+            node.pop("name", None)
+            node["extras"] = {key: value for key, value in entry["extras"].items() if key != MARK}
+        elif "mesh" in entry and (
+            name := entry.get("name") or self.source["meshes"][entry["mesh"]].get("name")
+        ):
+            node["name"] = name
+        return node
+
+    def _known(self, entry: Json) -> Json:
+        """Return a copy with only the extensions that stay true."""
+        given = entry.get("extensions", {})
+        self.lost |= {f"the extension {name}" for name in given if name not in _KEPT + _UNPACKED}
+        kept = {name: value for name, value in given.items() if name in _KEPT}
+        return {key: value for key, value in entry.items() if key != "extensions"} | (
+            {"extensions": kept} if kept else {}
+        )
+
+    def _primitive(self, entry: Json) -> Primitive:
+        arrays = self.file.arrays(entry)
+        indices, count = arrays.pop("indices", None), len(arrays["POSITION"])
+
+        def real(stored: Arrays) -> Arrays:
+            return {name: _real(name, values) for name, values in stored.items() if len(values) == count}
+
+        targets = [
+            real({name: self.file.accessor(at) for name, at in each.items()})
+            for each in entry.get("targets", [])
+        ]
+        about = self._known({key: entry[key] for key in ("mode", "extras", "extensions") if key in entry})
+        if variants := about.get("extensions", {}).get("KHR_materials_variants"):
+            mappings = [
+                each | {"material": self.writer.material(self.materials[each["material"]])}
+                for each in variants["mappings"]
+            ]
+            about["extensions"]["KHR_materials_variants"] = {"mappings": mappings}
+        material = self.materials[entry["material"]] if "material" in entry else None
+        return Primitive(real(arrays), None if indices is None else indices.ravel(), material, targets, about)
+
+    def _skin(self, skin: Json, numbers: dict[int, int]) -> Json:
+        copy = self._known(skin) | {"joints": [numbers[joint] for joint in skin["joints"]]}
+        if "skeleton" in skin:
+            copy["skeleton"] = numbers[skin["skeleton"]]
+        if "inverseBindMatrices" in skin:
+            copy["inverseBindMatrices"] = self.writer.copied(self.file, skin["inverseBindMatrices"])
+        return copy
+
+    def _animation(
+        self, animation: Json, filled: dict[int | None, list[int]], numbers: dict[int, int]
+    ) -> Json:
+        """Morph weights are animated on whichever nodes now have the mesh."""
+        channels, samplers = [], dict[int, int]()
+        for channel in animation["channels"]:
+            target, node = channel["target"], channel["target"].get("node")
+            pointer = target.get("extensions", {}).get("KHR_animation_pointer", {}).get("pointer", "")
+            if node is not None:
+                nodes = filled.get(node, []) if target["path"] == "weights" else [node]
+                targets = [target | {"node": numbers[each]} for each in nodes if each in numbers]
+            elif self.is_whole and not pointer.startswith("/meshes") and "/weights" not in pointer:
+                targets = [target]
+            else:
+                targets = []
+                self.lost.add("some animations by KHR_animation_pointer")
+            for each in targets:
+                channels.append(
+                    {"sampler": samplers.setdefault(channel["sampler"], len(samplers)), "target": each}
+                )
+        copies = [
+            each | {key: self.writer.copied(self.file, each[key]) for key in ("input", "output")}
+            for each in (animation["samplers"][number] for number in samplers)
+        ]
+        return self._known(animation) | {"channels": channels, "samplers": copies}
+
+
+def _real(name: str, values: np.ndarray) -> np.ndarray:
+    """Quantised positions and the like are numbers to blend. Joints and the maker's own ids are not."""
+    if values.dtype.kind == "f" or name.startswith(("JOINTS_", "_")):
+        return values
+    return values / np.float32(np.iinfo(values.dtype).max if name.startswith(("COLOR_", "WEIGHTS_")) else 1)

@@ -1,0 +1,378 @@
+"""Cutting a mesh along the borders between labels that are known only at samples.
+
+Faces with several labels are divided until they are small. The vertices near a border take the vote of the
+samples around them on their own facet, so borders are smooth and stop at creases. Specks join their
+surroundings, and every edge between two labels is split where the vote turns.
+
+Lengths are in spacings: the side of the square of surface that one sample stands for.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plotllm.geometry.graph import components
+from plotllm.geometry.jit import kernel
+from plotllm.geometry.search import PointIndex
+from plotllm.geometry.shards import NEXT, Shards, Splits, pair_names
+from plotllm.geometry.welding import Welded, triangle_areas
+
+LONGEST_EDGE = 4.0  # along a border; a model's own points lie about this far apart
+VOTERS = 24
+TELLING = 6  # samples; a shard with fewer may hide a border between them
+SNAP, MOST_SNAP = 0.4, 0.2  # a cut this near a vertex goes through it, if that is also this share of its edge
+STRIP = 3.0  # the width up to which a label along a crease is taken to have spilt over it
+SPECK = 300.0  # an area
+SPECK_SHARE = 0.1  # of the label's largest island
+MOST_TIDIED = 0.015  # the share of its area that a label may gain or lose by tidying
+
+
+class Samples(NamedTuple):
+    xyz: np.ndarray
+    faces: np.ndarray
+    labels: np.ndarray
+
+
+class Traced(NamedTuple):
+    labels: np.ndarray  # (F,), which mean nothing for the faces that the shards replace
+    shards: Shards  # in the order of their faces
+    shard_labels: np.ndarray
+
+
+def trace_borders(mesh: Welded, labels: np.ndarray, samples: Samples, pins: np.ndarray) -> Traced:
+    """Cut the mesh, given a label for each face and some samples on them.
+
+    `pins` sorts the labels into classes whose borders are already right: a face that lies wholly in one
+    class stays wholly in it.
+    """
+    spacing = float(np.sqrt(mesh.areas.sum() / len(samples.faces)))
+    own, mixed = labels.copy(), np.zeros(len(labels), bool)
+    own[samples.faces] = samples.labels
+    mixed[samples.faces[own[samples.faces] != samples.labels]] = True
+    spot_labels, contested = _contested(mesh.spots, len(mesh.twins), own, mixed)
+    near = _touching(mesh.spots, contested)
+    poll = _Poll(mesh, own, samples, _widened(mesh, _widened(mesh, near)), spacing)
+
+    band, halvings = _refined(mesh, samples, mixed, near, LONGEST_EDGE * spacing)
+    xyz, facets = band.xyz(mesh), mesh.facets[band.faces]
+    spots, count = _band_spots(mesh, band)
+    spot_labels, contested = (np.resize(each, count) for each in (spot_labels, contested))
+    contested[len(mesh.twins) :] = True
+    voting, at = np.unique(spots, return_index=True)
+    voting, at = voting[contested[voting]], at[contested[voting]]
+    spot_labels[voting] = poll.winners(xyz.reshape(-1, 3)[at], facets[at // 3])
+
+    # A large shard whose samples agree is not outvoted at its corners, as where a border follows its edges.
+    voted, areas = spot_labels[spots], triangle_areas(xyz)
+    firm = (areas > (LONGEST_EDGE * spacing) ** 2) & (band.labels[:, 0] >= 0)
+    firm &= (voted != band.labels[:, :1]).all(axis=1)
+    rest = np.flatnonzero(~near)
+    surface = _Surface(np.vstack([spots, mesh.spots[rest]]), np.append(areas, mesh.areas[rest]), spot_labels)
+    tidied = surface.tidied(xyz, mesh.twins, pins, spacing)
+    band = band._replace(labels=np.where(firm[:, None], band.labels[:, :1], tidied[spots]))
+
+    crossings = _crossings(band, xyz, facets, poll, spacing)
+    cut = band.split(crossings)
+    shard_labels, whole = cut.labels.max(axis=1), tidied[mesh.spots[:, 0]]
+    is_pinned = np.ones(len(labels), bool)
+    is_pinned[samples.faces[pins[own[samples.faces]] != pins[samples.labels]]] = False
+    strayed = is_pinned[cut.faces] & (pins[shard_labels] != pins[own[cut.faces]])
+    shard_labels[strayed] = own[cut.faces[strayed]]
+    whole[cut.faces] = shard_labels
+    return _rejoined(mesh, whole, cut, shard_labels, Splits.joined([halvings, crossings]))
+
+
+class _Poll:
+    """Asks the samples around a place for their labels. A face without samples votes from its centre."""
+
+    def __init__(
+        self, mesh: Welded, own: np.ndarray, samples: Samples, polled: np.ndarray, spacing: float
+    ) -> None:
+        rows = np.flatnonzero(polled[samples.faces])
+        counts = np.bincount(samples.faces[rows], minlength=len(own))
+        bare = np.flatnonzero(polled & (counts == 0))
+        faces = np.append(samples.faces[rows], bare)
+        xyz = np.vstack([samples.xyz[rows], mesh.xyz[mesh.corners[bare]].mean(axis=1)])
+        self.labels = np.append(samples.labels[rows], own[bare])
+        self.areas = mesh.areas[faces] / counts[faces].clip(1) / spacing**2 + 1e-9
+        self.origin, self.size = (
+            samples.xyz[0],
+            np.abs(np.nan_to_num(xyz - samples.xyz[0])).max(initial=spacing),
+        )
+        # Each facet is moved to a place of its own in a grid, so that one search serves them all.
+        present = np.bincount(mesh.facets[faces], minlength=1) > 0
+        side = int(np.cbrt(present.sum())) + 1
+        self.homes = 8.0 * np.column_stack(np.unravel_index((np.cumsum(present) - 1).clip(0), (side,) * 3))
+        self.facets = mesh.facets[faces]
+        self.index = PointIndex(self._moved(xyz, self.facets)) if len(faces) else None
+
+    def winners(self, xyz: np.ndarray, facets: np.ndarray) -> np.ndarray:
+        return _heaviest(*self._votes(xyz, facets))
+
+    def margins(self, xyz: np.ndarray, facets: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """Return the lead of one label over another, from -1 to 1."""
+        labels, weights = self._votes(xyz, facets)
+        sides = (labels == one[:, None]).astype(float) - (labels == other[:, None])
+        return np.einsum("ij,ij->i", sides, weights) / weights.sum(axis=1).clip(1e-30)
+
+    def _votes(self, xyz: np.ndarray, facets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.index is None:
+            return np.zeros((0, 1), self.labels.dtype), np.zeros((0, 1))
+        rows, squares = self.index.nearest(self._moved(xyz, facets), VOTERS)
+        is_local = self.facets[rows] == facets[:, None]
+        reach = 1.1 * (squares * is_local).max(axis=1, keepdims=True) + 1e-20
+        return self.labels[rows], (1 - squares / reach).clip(0) * is_local * self.areas[rows]
+
+    def _moved(self, xyz: np.ndarray, facets: np.ndarray) -> np.ndarray:
+        return np.nan_to_num((xyz - self.origin) / self.size, posinf=0, neginf=0) + self.homes[facets]
+
+
+def _refined(
+    mesh: Welded, samples: Samples, mixed: np.ndarray, near: np.ndarray, longest: float
+) -> tuple[Shards, Splits]:
+    """Halve the mixed faces until their borders lie in small shards, and their neighbours to match."""
+    rows = np.flatnonzero(mixed[samples.faces])
+    owners, points, labels = (
+        (np.cumsum(mixed) - 1)[samples.faces[rows]],
+        samples.xyz[rows],
+        samples.labels[rows],
+    )
+    todo, is_open = Shards.whole(mesh, np.flatnonzero(mixed)), np.ones(np.count_nonzero(mixed), bool)
+    done, halved = [Shards.whole(mesh, np.flatnonzero(near & ~mixed))], [np.zeros(0, np.int64)]
+    while len(todo.faces):
+        xyz = todo.xyz(mesh)
+        lengths = np.square(xyz[:, NEXT] - xyz).sum(axis=2)
+        is_open &= lengths.max(axis=1) > longest**2
+        done.append(todo.take(~is_open))
+        edge, todo = lengths[is_open].argmax(axis=1), todo.take(is_open)
+        halved.append(todo.edges()[np.arange(len(edge)), edge])
+        turned = xyz[np.flatnonzero(is_open)[:, None], (edge[:, None] + np.arange(3)) % 3]
+        places = np.where(is_open, np.cumsum(is_open) - 1, -1)
+        points, labels, owners, counts, common = _deal(points, labels, owners, places, turned)
+        todo = todo.bisected(edge, np.full(len(edge), 0.5))
+        is_open = (counts > 0) & ((common < 0) | (counts < TELLING))
+    edges = np.unique(np.concatenate(halved))
+    halvings = Splits(edges, np.full(len(edges), 0.5))
+    band, agreed = Shards.joined(done).split(halvings), np.full(len(mixed), -1)
+    agreed[samples.faces] = np.where(mixed[samples.faces], -1, samples.labels)
+    band.labels[:] = agreed[band.faces, None]
+    return band, halvings
+
+
+def _band_spots(mesh: Welded, band: Shards) -> tuple[np.ndarray, int]:
+    """Number the shards' corners as the mesh's spots, and go on counting for new ones. Return how many."""
+    spots = mesh.spots[band.faces[:, None], band.weights.argmax(axis=2)]
+    is_new = band.weights.max(axis=2) < 1
+    names = pair_names(band.vertices, mesh.facets[band.faces, None].astype(np.int64))
+    new, numbers = np.unique(names[is_new], return_inverse=True)
+    spots[is_new] = len(mesh.twins) + numbers
+    return spots, len(mesh.twins) + len(new)
+
+
+class _Surface(NamedTuple):
+    spots: np.ndarray  # (n, 3): the shards near borders, then all other faces
+    areas: np.ndarray
+    labels: np.ndarray  # of each spot
+
+    def tidied(self, xyz: np.ndarray, twins: np.ndarray, pins: np.ndarray, spacing: float) -> np.ndarray:
+        """Return the spots' labels without strips along creases, and without specks."""
+        islands, sizes = _islands(self.spots, self.areas, self.labels)
+        labels = np.zeros(len(sizes), self.labels.dtype)
+        labels[islands] = self.labels
+        totals = np.bincount(labels, sizes)
+        allowed, gained = MOST_TIDIED * totals, np.zeros(len(totals))
+
+        starts = islands[self.spots[: len(xyz)]]
+        ends = starts[:, NEXT]
+        crossed = starts != ends
+        # A border enters and leaves a shard, and is about half as long there as its third edge.
+        spans = np.linalg.norm(xyz[:, NEXT] - xyz, axis=2).clip(max=LONGEST_EDGE * spacing)
+        spans = (np.where(crossed, 0, spans).sum(axis=1, keepdims=True) / 4).repeat(3, axis=1)[crossed]
+        contacts = np.stack([starts[crossed], ends[crossed]])
+        borders = np.bincount(contacts.ravel(), np.tile(spans, 2), len(sizes))
+
+        def absorb(joined: np.ndarray, is_small: np.ndarray) -> None:
+            """Give each small group of islands the label of its largest neighbour, from the smallest up."""
+            areas, owners = np.bincount(joined, sizes), np.zeros(joined.max() + 1, labels.dtype)
+            owners[joined] = labels
+            small, large = np.hstack([joined[contacts], joined[contacts[::-1]]])
+            may = is_small[small] & (areas[large] > areas[small]) & (owners[small] != owners[large])
+            may &= pins[owners[small]] == pins[owners[large]]
+            order = np.flatnonzero(may)[np.lexsort([areas[large[may]], areas[small[may]]])]
+            taken = []
+            for speck, host in dict(zip(small[order].tolist(), large[order].tolist(), strict=True)).items():
+                old, new, area = owners[speck], owners[host], areas[speck]
+                if area - gained[old] <= allowed[old] and area + gained[new] <= allowed[new]:
+                    gained[old], gained[new] = gained[old] - area, gained[new] + area
+                    taken.append((speck, host))
+            for speck, host in reversed(taken):
+                owners[speck] = owners[host]
+            labels[:] = owners[joined]
+
+        absorb(np.arange(len(sizes)), sizes < STRIP * spacing * borders)
+        contacts = np.hstack([contacts, islands[_across_creases(twins)]])
+        alike = contacts[:, labels[contacts[0]] == labels[contacts[1]]]
+        joined = components(alike[0], alike[1], len(sizes))
+        areas, largest, limits = np.bincount(joined, sizes), np.zeros(len(totals)), np.zeros(joined.max() + 1)
+        np.maximum.at(largest, labels, areas[joined])
+        limits[joined] = np.minimum(SPECK * spacing**2, SPECK_SHARE * largest[labels])
+        absorb(joined, areas < limits)
+        return labels[islands]
+
+
+def _across_creases(twins: np.ndarray) -> np.ndarray:
+    """Return pairs (2, n) of spots at one vertex. Where many facets meet, the nearest few in turn will do."""
+    pairs, spots, earlier = [], np.arange(len(twins)), twins
+    for _ in range(3):
+        spots, earlier = spots[earlier >= 0], earlier[earlier >= 0]
+        pairs.append(np.stack([spots, earlier]))
+        earlier = twins[earlier]
+    return np.hstack(pairs)
+
+
+def _crossings(band: Shards, xyz: np.ndarray, facets: np.ndarray, poll: _Poll, spacing: float) -> Splits:
+    """Find where the vote turns along each edge between two labels."""
+    rows, start = np.nonzero(band.labels != band.labels[:, NEXT])
+    edges = band.edges()[rows, start]
+    once = np.unique(pair_names(edges, facets[rows].astype(np.int64)), return_index=True)[1]
+    rows, start, edges = rows[once], start[once], edges[once]
+    end = (start + 1) % 3
+    ends = np.where(band.vertices[rows, start] < band.vertices[rows, end], [start, end], [end, start])
+    (first, last), (one, other) = xyz[rows, ends], band.labels[rows, ends]
+    lengths = np.linalg.norm(last - first, axis=1)
+
+    def margins(chosen: np.ndarray, places: np.ndarray) -> np.ndarray:
+        points = first[chosen] + (last - first)[chosen] * places[:, None]
+        return poll.margins(points, facets[rows[chosen]], one[chosen], other[chosen])
+
+    everything, (low, high) = np.arange(len(rows)), np.array([[0.0], [1.0]]).repeat(len(rows), axis=1)
+    # The vote changes evenly only over a short way.
+    while len(wide := np.flatnonzero((high - low) * lengths > LONGEST_EDGE / 2 * spacing)):
+        middle = (low[wide] + high[wide]) / 2
+        leads = margins(wide, middle) > 0
+        low[wide[leads]], high[wide[~leads]] = middle[leads], middle[~leads]
+    lead, lag = margins(everything, low).clip(1e-9), (-margins(everything, high)).clip(1e-9)
+    splits = Splits.joined([Splits(edges, low + (high - low) * lead / (lead + lag))])
+    snap = np.zeros(len(splits.edges))
+    snap[np.searchsorted(splits.edges, edges)] = (SNAP * spacing / lengths.clip(1e-300)).clip(max=MOST_SNAP)
+    snapped = np.minimum(splits.places, 1 - splits.places) < snap
+    return splits._replace(places=np.where(snapped, splits.places.round(), splits.places))
+
+
+def _rejoined(
+    mesh: Welded, labels: np.ndarray, cut: Shards, cut_labels: np.ndarray, splits: Splits
+) -> Traced:
+    """Keep the shards of faces that have several labels. Divide other faces only to meet those."""
+    is_cut = np.zeros(len(labels), bool)
+    is_cut[cut.faces[cut_labels != labels[cut.faces]]] = True
+    kept = is_cut[cut.faces]
+    cut, cut_labels = cut.take(kept), cut_labels[kept]
+    splits = Splits(*(each[np.isin(splits.edges, cut.vertices)] for each in splits))
+    touched = np.zeros(len(mesh.xyz), bool)
+    touched[mesh.corners[is_cut]] = True
+    beside = Shards.whole(mesh, np.flatnonzero(_touching(mesh.corners, touched) & ~is_cut))
+    beside = beside.take(np.flatnonzero(np.isin(beside.edges(), splits.edges).any(axis=1))).split(splits)
+    shards, shard_labels = Shards.joined([cut, beside]), np.append(cut_labels, labels[beside.faces])
+    order = np.argsort(shards.faces, kind="stable")
+    return Traced(labels, shards.take(order), shard_labels[order])
+
+
+def _widened(mesh: Welded, faces: np.ndarray) -> np.ndarray:
+    reached = np.zeros(len(mesh.twins), bool)
+    reached[mesh.spots[np.flatnonzero(faces)]] = True
+    return _touching(mesh.spots, reached)
+
+
+@kernel
+def _touching(corners: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    touching = np.empty(len(corners), np.bool_)
+    for face in range(len(corners)):
+        touching[face] = marked[corners[face, 0]] | marked[corners[face, 1]] | marked[corners[face, 2]]
+    return touching
+
+
+@kernel
+def _contested(
+    spots: np.ndarray, count: int, own: np.ndarray, mixed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a label for each spot, and whether its faces have others."""
+    labels, contested = np.full(count, -1, np.int32), np.zeros(count, np.bool_)
+    for face in range(len(spots)):
+        for corner in range(3):
+            spot = spots[face, corner]
+            contested[spot] |= mixed[face] or (labels[spot] >= 0 and labels[spot] != own[face])
+            labels[spot] = own[face]
+    return labels, contested
+
+
+@kernel
+def _deal(
+    points: np.ndarray, labels: np.ndarray, owners: np.ndarray, places: np.ndarray, corners: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Deal samples to the halves of triangles (n, 3, 3) whose first edge is split, in `bisected`'s order.
+
+    `places` says which triangle each owner is, or -1. Return the samples that remain, with their owners,
+    and for each half its number of samples and their common label or -1.
+    """
+    count = len(corners)
+    normals, middles = np.empty((count, 3)), (corners[:, 0] + corners[:, 1]) / 2
+    for row in range(count):
+        dot = square = 0.0
+        for axis in range(3):
+            median = corners[row, 2, axis] - middles[row, axis]
+            dot += median * (corners[row, 1, axis] - corners[row, 0, axis])
+            square += median * median
+        for axis in range(3):
+            median = corners[row, 2, axis] - middles[row, axis]
+            normals[row, axis] = (corners[row, 1, axis] - corners[row, 0, axis]) * square - median * dot
+    counts, common, kept = np.zeros(2 * count, np.int64), np.zeros(2 * count, np.int64), 0
+    for sample in range(len(points)):
+        row, side = places[owners[sample]], 0.0
+        if row < 0:
+            continue
+        for axis in range(3):
+            side += (points[sample, axis] - middles[row, axis]) * normals[row, axis]
+            points[kept, axis] = points[sample, axis]
+        half = row + count if side > 0 else row
+        labels[kept], owners[kept] = labels[sample], half
+        common[half] = labels[kept] if counts[half] == 0 or common[half] == labels[kept] else -1
+        counts[half] += 1
+        kept += 1
+    return points[:kept], labels[:kept], owners[:kept], counts, common
+
+
+@kernel
+def _heaviest(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    winners, totals = np.empty(len(labels), np.int32), np.zeros(labels.max() + 1 if len(labels) else 0)
+    for row in range(len(labels)):
+        winners[row] = labels[row, 0]
+        for voter in range(labels.shape[1]):
+            totals[labels[row, voter]] += weights[row, voter]
+            if totals[labels[row, voter]] > totals[winners[row]]:
+                winners[row] = labels[row, voter]
+        for voter in range(labels.shape[1]):
+            totals[labels[row, voter]] = 0
+    return winners
+
+
+def _islands(spots: np.ndarray, areas: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the spots by connected stretch of one label, and return the area of each."""
+    starts, ends, spot_areas = _like_edges(spots, areas, labels)
+    islands = components(starts, ends, len(labels))
+    return islands, np.bincount(islands, spot_areas)
+
+
+@kernel
+def _like_edges(
+    spots: np.ndarray, areas: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return enough edges to join each triangle's corners of one label, and the area around each spot."""
+    edges, around, count = np.empty((2, 2 * len(spots)), np.int64), np.zeros(len(labels)), 0
+    for row in range(len(spots)):
+        first = count
+        for corner in range(3):
+            start, end = spots[row, corner], spots[row, (corner + 1) % 3]
+            around[start] += areas[row] / 3
+            if labels[start] == labels[end] and count < first + 2:
+                edges[0, count], edges[1, count], count = start, end, count + 1
+    return edges[0, :count], edges[1, :count], around

@@ -1,0 +1,100 @@
+"""How a mesh's faces hang together, whatever vertices its file repeats."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from plotllm.geometry.graph import components
+from plotllm.geometry.jit import kernel
+from plotllm.geometry.patches import position_hashes
+
+CREASE = np.cos(np.radians(40))
+
+
+@dataclass(frozen=True, eq=False)
+class Welded:
+    """A facet is a stretch of one material without creases. A spot is a vertex as one facet has it."""
+
+    xyz: np.ndarray  # float64 (V, 3); each position has one row that `corners` uses
+    corners: np.ndarray  # int32 (F, 3)
+    areas: np.ndarray  # (F,), zero where a corner is not finite
+    facets: np.ndarray  # int32 (F,)
+    spots: np.ndarray  # int32 (F, 3)
+    twins: np.ndarray  # for each spot, an earlier one at the same vertex, or -1
+
+    @classmethod
+    def of(cls, xyz: np.ndarray, faces: np.ndarray, materials: np.ndarray) -> "Welded":
+        corners = first_alike(xyz)[faces]
+        normals, areas = _normals(xyz, corners)
+        smooth, twins = _spots(corners, len(xyz), materials.astype(np.int32), normals, CREASE)
+        joined = components(smooth[:, 0].repeat(2), smooth[:, 1:].ravel(), len(twins))
+        facets = joined.astype(np.int32)[smooth[:, 0]]
+        return cls(xyz, corners, areas, facets, *_spots(corners, len(xyz), facets, normals, -np.inf))
+
+
+def first_alike(xyz: np.ndarray) -> np.ndarray:
+    """Return the first row that has each row's position."""
+    return _first_alike(position_hashes(xyz + 0.0))  # the sum turns -0 into 0
+
+
+def triangle_areas(corners: np.ndarray) -> np.ndarray:
+    """Return the areas of triangles (n, 3, 3)."""
+    across = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    return np.sqrt(np.einsum("ij,ij->i", across, across)) / 2
+
+
+@kernel
+def _first_alike(hashes: np.ndarray) -> np.ndarray:
+    """Return the first row with each row's hash. A hash table is many times faster than sorting."""
+    size = 2
+    while size < 2 * len(hashes):
+        size *= 2
+    table, first = np.full(size, -1, np.int32), np.empty(len(hashes), np.int32)
+    for row in range(len(hashes)):
+        place = np.int64(hashes[row] & np.uint64(size - 1))
+        while table[place] >= 0 and hashes[table[place]] != hashes[row]:
+            place = (place + 1) & (size - 1)
+        if table[place] < 0:
+            table[place] = row
+        first[row] = table[place]
+    return first
+
+
+@kernel
+def _normals(xyz: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    normals, areas = np.zeros((len(corners), 3), np.float32), np.zeros(len(corners))
+    for face in range(len(corners)):
+        a, b, c = corners[face, 0], corners[face, 1], corners[face, 2]
+        ux, uy, uz = xyz[b, 0] - xyz[a, 0], xyz[b, 1] - xyz[a, 1], xyz[b, 2] - xyz[a, 2]
+        vx, vy, vz = xyz[c, 0] - xyz[a, 0], xyz[c, 1] - xyz[a, 1], xyz[c, 2] - xyz[a, 2]
+        x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+        length = np.sqrt(x * x + y * y + z * z)
+        if 0 < length < np.inf:
+            normals[face, 0], normals[face, 1], normals[face, 2] = x / length, y / length, z / length
+            areas[face] = length / 2
+    return normals, areas
+
+
+@kernel
+def _spots(
+    corners: np.ndarray, vertices: int, groups: np.ndarray, normals: np.ndarray, least_cosine: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Number the corners: the same where faces of one group meet at a vertex and face the same way."""
+    spots, latest = np.empty_like(corners), np.full(vertices, -1, np.int32)
+    twins, founders, count = np.empty(corners.size, np.int32), np.empty(corners.size, np.int32), 0
+    for face in range(len(corners)):
+        x, y, z = normals[face, 0], normals[face, 1], normals[face, 2]
+        for corner in range(3):
+            vertex = corners[face, corner]
+            spot = latest[vertex]
+            while spot >= 0:
+                other = founders[spot]
+                cosine = x * normals[other, 0] + y * normals[other, 1] + z * normals[other, 2]
+                if groups[other] == groups[face] and cosine > least_cosine:
+                    break
+                spot = twins[spot]
+            if spot < 0:
+                spot, twins[count], founders[count] = count, latest[vertex], face
+                latest[vertex], count = count, count + 1
+            spots[face, corner] = spot
+    return spots, twins[:count].copy()
