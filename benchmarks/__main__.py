@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 NAMES = ["geometry", "files", "commands", "questions", "prepare", "training", "evaluation", "server"]
-NAMES += ["views", "masks", "decoding", "loading", "llamacpp", "accuracy", "peaks"]
+NAMES += ["views", "masks", "decoding", "loading", "llamacpp", "accuracy", "peaks", "library"]
 
 
 def main() -> None:
@@ -22,8 +22,10 @@ def main() -> None:
     parser.add_argument(
         "--only",
         help="for loading and llamacpp: among default, float32, float16, bfloat16, int8, int4; "
-        "for files: such as mesh.fbx,points.e57; for commands: such as find,eval,small",
+        "for files: such as mesh.fbx,points.e57; for commands: such as find,eval,small; "
+        "for library: among indexing, accuracy, queries, scale",
     )
+    parser.add_argument("--index", help="for library: where to keep the index between runs")
     options = {key: value for key, value in vars(parser.parse_args()).items() if value}
     name = options.pop("name")
     run = import_module(f"benchmarks.{name}").run

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from plotllm.inference.model import Model, load
     from plotllm.inference.object import Object
     from plotllm.inference.results import Selection, Selections
+    from plotllm.library.indexing import update_index
+    from plotllm.library.searching import Library
 
 # transformers imports torchao, which then warns about optional GPU kernels and its own use of torch.
 logging.getLogger("torchao").addFilter(lambda record: not record.getMessage().startswith("Failed to load"))
@@ -27,12 +29,14 @@ _HOMES = {
     "Chat": "inference.chat",
     "Cloud": "geometry.cloud",
     "Editor": "inference.editor",
+    "Library": "library.searching",
     "Model": "inference.model",
     "Object": "inference.object",
     "Regions": "geometry.partition",
     "Selection": "inference.results",
     "Selections": "inference.results",
     "load": "inference.model",
+    "update_index": "library.indexing",
     "partition": "geometry.partition",
     "read_cloud": "files",
 }
@@ -42,6 +46,7 @@ __all__ = [
     "Chat",
     "Cloud",
     "Editor",
+    "Library",
     "Model",
     "Object",
     "PlotLLMError",
@@ -51,6 +56,7 @@ __all__ = [
     "load",
     "partition",
     "read_cloud",
+    "update_index",
 ]
 
 

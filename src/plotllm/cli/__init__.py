@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from plotllm.cli import asking, evaluation, parts, talking, training, view
+from plotllm.cli import asking, evaluation, library, parts, talking, training, view
 from plotllm.errors import PlotLLMError
 
 app = typer.Typer(
@@ -23,6 +23,10 @@ for command in (
     talking.chat,
     asking.regions,
     view.view,
+    library.index,
+    library.search,
+    library.catalogue,
+    library.duplicates,
     training.prepare,
     training.build_qa,
     training.train,

@@ -140,14 +140,19 @@ def file_stamp(path: Path) -> str:
 
 def is_unchanged(path: Path, stamp: str | None) -> bool:
     """Tell whether a file and its side files are as when `Shape.stamp` was taken, without reading them."""
-    source = Source(path.absolute())
     try:
-        for searches in (stamp or "").split(" ", 2)[2:]:
-            for reference, kind, start in json.loads(searches):
-                source.find(reference, kind, source.path.parent / start)
-        return source.stamp(file_stamp(path)) == stamp
+        return searched_again(path, stamp or "")[0].stamp(file_stamp(path)) == stamp
     except (OSError, ValueError):
         return False
+
+
+def searched_again(path: Path, stamp: str) -> tuple[Source, list[Path | None]]:
+    """Look from `path` for the side files that a stamp lists. Also return what each search finds."""
+    source, found = Source(path.absolute()), []
+    for searches in stamp.split(" ", 2)[2:]:
+        for reference, kind, start in json.loads(searches):
+            found.append(source.find(reference, kind, source.path.parent / start))
+    return source, found
 
 
 def _is_home_or_root(folder: Path) -> bool:

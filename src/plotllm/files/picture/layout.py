@@ -21,7 +21,7 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 _WIDTH, _VIEW_HEIGHT, _PAD, _GAP = 1400, 400, 36, 24
 _TITLE_SIZE, _TITLE_LINE, _MAX_TITLE_LINES = 25, 35, 5
 _LEGEND_SIZE, _LEGEND_LINE, _SWATCH = 19, 32, 18
-_INK, _FAINT = (32, 36, 44), (112, 118, 130)
+INK, FAINT = (32, 36, 44), (112, 118, 130)
 # The first that is installed; Pillow's own font has few letters beyond English.
 _FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "segoeui.ttf", "Arial.ttf")
 
@@ -39,7 +39,7 @@ def draw_cut(cut: "Cut", *, up: str, title: str = "") -> Image.Image:
     parts = cut.headings
     inner = _WIDTH - 2 * _PAD
     views = render_views(cut, up, inner - 3 * _GAP, _VIEW_HEIGHT)
-    lines = _wrap(title, _font(_TITLE_SIZE), inner, _MAX_TITLE_LINES)
+    lines = wrap(title, typeface(_TITLE_SIZE), inner, _MAX_TITLE_LINES)
     legend = _legend(cut, inner)
     top = _PAD + (len(lines) * _TITLE_LINE + _GAP // 2 if lines else 0)
     bottom = top + max(view.image.height for view in views)
@@ -48,7 +48,7 @@ def draw_cut(cut: "Cut", *, up: str, title: str = "") -> Image.Image:
     page = Image.new("RGB", (_WIDTH, height), "white")
     pen = ImageDraw.Draw(page)
     for number, line in enumerate(lines):
-        pen.text((_PAD, _PAD - 6 + number * _TITLE_LINE), line, _INK, _font(_TITLE_SIZE))
+        pen.text((_PAD, _PAD - 6 + number * _TITLE_LINE), line, INK, typeface(_TITLE_SIZE))
     spare = (inner - sum(view.image.width for view in views)) // len(views)
     left = _PAD + spare // 2
     for view in views:
@@ -61,7 +61,7 @@ def draw_cut(cut: "Cut", *, up: str, title: str = "") -> Image.Image:
 
 
 @cache
-def _font(size: int) -> Font:
+def typeface(size: int) -> Font:
     for name in _FONTS:
         try:
             return ImageFont.truetype(name, size)
@@ -70,7 +70,7 @@ def _font(size: int) -> Font:
     return ImageFont.load_default(size)
 
 
-def _wrap(text: str, font: Font, width: float, max_lines: int) -> list[str]:
+def wrap(text: str, font: Font, width: float, max_lines: int) -> list[str]:
     """Break text at spaces, or anywhere in a long word, and end with "..." if it does not fit."""
     rest = " ".join("".join(each if each.isprintable() else " " for each in text).split())
     lines: list[str] = []
@@ -86,10 +86,10 @@ def _wrap(text: str, font: Font, width: float, max_lines: int) -> list[str]:
 
 def _legend(cut: "Cut", width: int) -> Image.Image:
     """Lay the entries out on one line, or else in as many equal columns as fit."""
-    font, parts = _font(_LEGEND_SIZE), cut.headings
-    names = ["".join(_wrap(part.title, font, width * 0.55, 1)) for part in parts]
+    font, parts = typeface(_LEGEND_SIZE), cut.headings
+    names = ["".join(wrap(part.title, font, width * 0.55, 1)) for part in parts]
     notes = [_note(part) if found else "not found" for part, found in zip(parts, cut.found, strict=True)]
-    notes = ["".join(_wrap(note, font, width * 0.38, 1)) for note in notes]
+    notes = ["".join(wrap(note, font, width * 0.38, 1)) for note in notes]
     entries = (f"{name}  {note}" for name, note in zip(names, notes, strict=True))
     lengths = [int(font.getlength(entry)) + _SWATCH + 10 + _GAP + 8 for entry in entries]
     columns = max(1, min(width // max(lengths, default=1), 8))
@@ -101,8 +101,8 @@ def _legend(cut: "Cut", width: int) -> Image.Image:
         box = (left, middle - _SWATCH // 2, left + _SWATCH, middle + _SWATCH // 2)
         colour = part_colour(number)
         pen.rounded_rectangle(box, 4, colour if found else None, colour, 2)
-        pen.text((left + _SWATCH + 10, middle), name, _INK, font, "lm")
-        pen.text((left + _SWATCH + 10 + font.getlength(f"{name}  "), middle), note, _FAINT, font, "lm")
+        pen.text((left + _SWATCH + 10, middle), name, INK, font, "lm")
+        pen.text((left + _SWATCH + 10 + font.getlength(f"{name}  "), middle), note, FAINT, font, "lm")
     return image
 
 
@@ -120,4 +120,4 @@ def _number_regions(view: "View", parts: list[Heading]) -> None:
         if len(pixels) >= 250:
             y, x = pixels[np.abs(pixels - np.median(pixels, axis=0)).sum(axis=1).argmin()].tolist()
             x, y = min(max(x, 12), view.image.width - 12), min(max(y, 9), view.image.height - 9)
-            pen.text((x, y), str(part.slots[0]), _INK, _font(14), "mm", stroke_width=2, stroke_fill="white")
+            pen.text((x, y), str(part.slots[0]), INK, typeface(14), "mm", stroke_width=2, stroke_fill="white")

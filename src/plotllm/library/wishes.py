@@ -1,0 +1,151 @@
+"""What a search asks for, and the chance that an asset is or has that. No file is opened."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from plotllm.errors import PromptError
+from plotllm.geometry.colours import COLOURS, similar_colours
+from plotllm.library.entries import Entry, Regions, Sighting
+from plotllm.library.store import Wholes
+from plotllm.parts.eyes import Eyes
+from plotllm.parts.knowledge import KIND_PROMPT, TAUGHT
+from plotllm.parts.phrases import COLOUR_WORDS, LONGEST_PHRASE, bare, is_noun, tidy
+from plotllm.parts.vocabulary import INCLUDES, singular
+
+# A whole asset. Some pictures match every text, so each is measured against its own baseline.
+DISCOUNT, SOFTNESS, ALLOWANCE = 0.6, 2.0, 3.0
+USUAL_BASELINE = 15.0
+COLOUR_ODDS, ENOUGH_COLOUR = 2.5, 0.4  # the log odds at stake, and the share of the surface that earns them
+# A part: log odds from the head's presence and quality, and from the region that looks most like the word.
+# Logistic regression on training objects set these, then raised a little, as their labels leave parts out.
+PRESENCE, QUALITY, PEAK, BIAS = 0.5, 1.5, 0.3, -1.8
+UNASKED = -1.0  # added to that region's own log odds, where the head was not asked
+USUAL_PEAK = -4.0
+# The log odds that are lost when the head was asked by another name.
+NARROWER, SYNONYM, AKIN = 1.0, 2.0, 2.5
+MEANT, LEAST_LIKENESS = 4, 0.5  # the names that may stand for an unknown wording, and their least cosine
+LIT_WITHIN = 1.0  # of the best region's log odds
+
+
+@dataclass(frozen=True, eq=False)
+class Described:
+    """A whole asset, in words."""
+
+    vector: np.ndarray
+    colours: list[int]
+    discount = DISCOUNT / 100
+
+    @classmethod
+    def read(cls, eyes: Eyes, text: str) -> "Described":
+        words = _checked(text)
+        subject = re.sub(r"^(?:an?|the|some) ", "", words)
+        vector = eyes.words([KIND_PROMPT.format(subject)]).words[0].cpu().numpy()
+        # "A black car", but not "an orange" or "a car with black wheels".
+        opening = re.split(r" (?:with|on|in|of|for|that) ", subject)[0].split()[:-1]
+        return cls(vector, [COLOURS.index(COLOUR_WORDS[word]) for word in opening if word in COLOUR_WORDS])
+
+    def chances(self, wholes: Wholes) -> np.ndarray:
+        odds = (
+            100 * wholes.summaries @ self.vector
+            - DISCOUNT * wholes.baselines
+            - (1 - DISCOUNT) * USUAL_BASELINE
+        )
+        for colour in self.colours:
+            near = wholes.colours[:, similar_colours(COLOURS[colour])].sum(axis=1)
+            share = 0.8 * wholes.colours[:, colour] + 0.2 * near
+            odds += COLOUR_ODDS * ((share * len(self.colours) / ENOUGH_COLOUR).clip(max=1) - 1)
+        return expit((odds + ALLOWANCE) / SOFTNESS)
+
+
+@dataclass(frozen=True, eq=False)
+class Resembling:
+    """A whole asset, by example."""
+
+    example: Entry
+    discount = 0.0
+
+    @property
+    def vector(self) -> np.ndarray:
+        return self.example.summary
+
+    def chances(self, wholes: Wholes) -> np.ndarray:
+        """Any two renderings have a cosine of over a half in SigLIP's space."""
+        return ((2 * wholes.summaries @ self.vector - 1 + wholes.looks @ self.example.look) / 2).clip(0, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Wanted:
+    """A part, in any words."""
+
+    text: str  # as it was typed
+    name: str
+    vector: np.ndarray  # centred, as the regions are
+    pictured: np.ndarray  # comparable with summaries
+    costs: dict[str, float]  # the names that may stand for it
+
+    @classmethod
+    def read(cls, eyes: Eyes, text: str) -> "Wanted":
+        known, words = eyes.knowledge, bare(_checked(text)) or text
+        name = next((each for each in (singular(words), singular(words) + "s") if each in known.rows), words)
+        read, key = eyes.words([name]), singular(name)
+        costs = dict.fromkeys((each for each in known.singulars if each.endswith(f" {key}")), AKIN)
+        if key not in known.singulars:
+            likeness = known.name_meanings @ read.meanings[0]
+            wordings = known.wording_meanings @ read.meanings[0]
+            best = likeness.scatter_reduce(0, known.wording_rows.to(likeness.device), wordings, "amax").topk(
+                MEANT
+            )
+            for alike, row in zip(best.values.tolist(), best.indices.tolist(), strict=True):
+                if alike > LEAST_LIKENESS:
+                    meant = singular(known.names[row].removesuffix(TAUGHT))
+                    costs[meant] = NARROWER + AKIN * (1 - alike) / (1 - LEAST_LIKENESS)
+            if is_noun(key):  # "front wheel"
+                costs[key.rpartition(" ")[2]] = NARROWER
+        costs |= dict.fromkeys(sorted(known.lexicon.same_as(key)), SYNONYM)
+        costs |= dict.fromkeys(INCLUDES.get(key, ()), SYNONYM) | {key: 0.0}
+        vector = read.words[0]
+        return cls(text, name, (vector - known.head.centres[1]).cpu().numpy(), vector.cpu().numpy(), costs)
+
+    def chance(self, sightings: Mapping[str, Sighting], regions: Regions | None = None) -> float:
+        """Without `regions`, it is an estimate that is quicker to make."""
+        peak = USUAL_PEAK if regions is None else float(regions.matches(self.vector).max())
+        return float(expit(self._best(sightings, peak)[0]))
+
+    def cells(self, entry: Entry) -> np.ndarray:
+        """Return where the part is, if the asset has it."""
+        matches = entry.regions.matches(self.vector)
+        if (name := self._best(entry.sightings, float(matches.max()))[1]) is not None:
+            return entry.masks[list(entry.sightings).index(name)]
+        return (matches > matches.max() - LIT_WITHIN)[entry.regions.of_cell]
+
+    def appearance(self, entry: Entry) -> np.ndarray:
+        """Return a unit vector for how the part looks on an asset, to both image models alike."""
+        regions, weights = entry.regions, entry.regions.weights(self.cells(entry))
+        looks = weights / np.linalg.norm(entry.looks, axis=1).clip(1) @ entry.looks
+        halves = weights * regions.scales @ regions.words, looks
+        return np.concatenate([each / max(np.linalg.norm(each), 1e-9) for each in halves]) / 2**0.5
+
+    def _best(self, sightings: Mapping[str, Sighting], peak: float) -> tuple[float, str | None]:
+        """Return the best log odds, and the sighting that they rest on, if any."""
+        best: tuple[float, str | None] = (
+            -np.inf if singular(self.name) in sightings else peak + UNASKED,
+            None,
+        )
+        for name in sorted(self.costs.keys() & sightings.keys()):
+            seen = sightings[name]
+            odds = PRESENCE * seen.presence + QUALITY * seen.quality + PEAK * peak + BIAS - self.costs[name]
+            if odds > best[0]:
+                best = odds, name
+        return best
+
+
+def _checked(text: str) -> str:
+    if len(text) > LONGEST_PHRASE:
+        raise PromptError(f"the phrase is too long: a search reads up to {LONGEST_PHRASE} characters")
+    if not (words := tidy(text.encode(errors="replace").decode())):
+        raise PromptError(f"there is nothing to search for in {text!r}")
+    return words
