@@ -78,7 +78,7 @@ class Sketch:
         shape = point_shape(self.xyz, self.rgb if self.rgb.any() else None, name="example")
         masks = [np.isin(self.slots, list(group)) for group in groups]
         cut = Cut.of(shape, [Part("", (), mask, mask) for mask in masks])
-        views = render_views(cut, "z", WIDTH, HEIGHT)[:2]
+        views = render_views(cut, "z", WIDTH, HEIGHT, count=2)
         page = Image.new("RGB", (sum(view.image.width for view in views) + GAP, HEIGHT), "white")
         for view, left in zip(views, (0, views[0].image.width + GAP), strict=True):
             page.paste(view.image, (left, (HEIGHT - view.image.height) // 2))

@@ -28,8 +28,11 @@ class View:
     labels: np.ndarray  # int (H, W): the part that each pixel shows, or -1
 
 
-def render_views(cut: Cut, up: str, width: int, height: int) -> list[View]:
-    """Return views at one scale, together at most `width` wide, and at most `height` high."""
+def render_views(cut: Cut, up: str, width: int, height: int, count: int = len(_CAMERAS)) -> list[View]:
+    """Return views at one scale, together at most `width` wide, and at most `height` high.
+
+    With a `count`, only the first so many of them are drawn.
+    """
     shape = cut.shape
     samples = len(shape.sample_faces) if is_solid(shape) else 0
     rows = _thinned(len(shape.cloud.xyz), samples)
@@ -54,7 +57,7 @@ def render_views(cut: Cut, up: str, width: int, height: int) -> list[View]:
     reach, radius = (spacing(each) * scale for each in (points[:samples], points[samples:]))
 
     views = []
-    for rotation, each, box, extent in zip(rotations, turned, boxes, extents, strict=True):
+    for rotation, each, box, extent in zip(rotations[:count], turned, boxes, extents, strict=False):
         size = (np.ceil((extent[1::-1] * scale + 2 * _MARGIN) / _OVERSAMPLING) * _OVERSAMPLING).astype(int)
         depth, normal = np.full(size, np.inf, np.float32), np.zeros((*size, 3), np.float32)
         owner, face = np.full((2, *size), -1, np.int32)
