@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
+# Processes that run the tests. Each uses one core and its own copy of the models.
+WORKERS ?= 2
 
 .PHONY: demo test lint
 
@@ -11,7 +13,7 @@ demo: .venv/installed
 
 test: .venv/installed-all
 	$(BIN)/python scripts/wordnet.py
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-all
 	$(BIN)/ruff check .

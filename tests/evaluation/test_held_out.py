@@ -30,7 +30,8 @@ def test_no_wording_contains_a_phrase_that_was_taught_for_its_part():
 
 
 def test_no_absent_wording_names_anything_that_training_asks_for():
-    names = "|".join(map(re.escape, [*items(DESCRIPTIONS["absent"]), *WAYS]))
+    parts = [name for name, ways in WAYS.items() if any(ways)]
+    names = "|".join(map(re.escape, [*items(DESCRIPTIONS["absent"]), *parts]))
     absent = [wording for wordings in WORDINGS["absent"].values() for wording in wordings]
     assert len(absent) > 80
     assert [each for each in absent if re.search(rf"\b({names})(e?s)?\b", each.lower())] == []
