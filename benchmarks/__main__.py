@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 NAMES = ["geometry", "files", "commands", "questions", "prepare", "training", "evaluation", "server"]
-NAMES += ["views", "masks", "decoding", "loading", "llamacpp", "accuracy", "peaks", "library"]
+NAMES += ["views", "masks", "decoding", "loading", "llamacpp", "accuracy", "peaks", "editing", "library"]
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from unittest.mock import patch
 import pytest
 from miniature import FAMILIES, tiny_model
 from playwright.sync_api import expect, sync_playwright
+from web.pages import Person
 from web.sites import TOKEN, Site
 
 import plotllm
@@ -103,17 +104,17 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """visit(site) is a new user's page. It must raise no script error, and load nothing from elsewhere."""
+    """visit(site) is a new user. The page must raise no script error, and load nothing from elsewhere."""
     faults = []
 
-    def open_page(site, path="", width=900, height=600):
+    def open_page(site, path="", width=800, height=560):
         page = browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
         page.on("request", lambda sent: site.origin not in sent.url and faults.append(sent.url))
         page.goto(site.server.url + path)
-        return page
+        return Person(page)
 
     yield open_page
     for context in browser.contexts:

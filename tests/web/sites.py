@@ -59,7 +59,8 @@ def unanswered(connection):
 
 
 def eventually(condition):
-    for _ in range(3000):
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
         if condition():
             return
         time.sleep(0.02)

@@ -2,6 +2,7 @@ import io
 import json
 import signal
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ def test_answers_are_the_librarys(site, path, chair):
     found = chair.find("the backrest")
     expected = {"name": found.name, "slots": found.slots, "text": found.text, "fine": True, "unsure": False}
     expected |= {"meaning": "backrest", "confidence": found.confidence}
-    assert site.post(f"{path}/find", json={"text": "the backrest"}).json() == expected
+    assert site.post(f"{path}/find", json={"text": "the backrest"}).json() == expected | found.measures()
     assert site.post(f"{path}/describe", json={"slots": [4, 1]}).json()["text"] == chair.describe([1, 4])
     assert site.post(f"{path}/describe", json={}).json()["text"] == chair.describe()
     assert site.post(f"{path}/parts").json() == [
@@ -58,6 +59,36 @@ def test_an_export_has_the_fine_mask_and_its_instances(site, path, chair):
         assert [part["indices"] for part in parts] == [
             np.flatnonzero(each.mask).tolist() for each in expected
         ]
+
+
+def test_a_piece_is_measured_extended_and_exported(site, path, chair):
+    foot = [0.21, 0.15, 0.21]
+    leg = site.post(f"{path}/measure", json={"at": foot}).json()
+    assert leg["indices"] == np.flatnonzero(chair.piece_at(foot).mask).tolist()
+    assert leg["size"] == pytest.approx([0.432, 0.042, 0.042], abs=0.005)
+    legs = site.post(f"{path}/similar", json={"indices": leg["indices"], "name": "legs"}).json()
+    assert [each["area"] for each in legs["instances"]] == pytest.approx([leg["area"]] * 4, rel=0.01)
+
+    body = {"parts": [{"at": foot, "similar": True, "name": "legs"}], "rest": False}
+    saved = site.post(f"{path}/export", json=body).content
+    assert trimesh.load(io.BytesIO(saved), "glb").area == pytest.approx(legs["area"], rel=0.001)
+    again = site.post(f"{site.open({'legs.glb': saved})}/export", json={"format": "json"}).json()
+    assert [part["name"] for part in again["parts"]] == ["legs"]
+    archive = site.post(f"{path}/export", json=body | {"format": "stl", "instances": True, "separate": True})
+    assert len(zipfile.ZipFile(io.BytesIO(archive.content)).namelist()) == 5
+
+
+def test_an_export_can_be_turned_upright(site):
+    path = site.open({"post.stl": trimesh.creation.box((1, 2, 5)).export(file_type="stl")}, up="z")
+    saved = site.post(f"{path}/export", json={"parts": [{"slots": [0]}], "upright": True}).content
+    assert trimesh.load(io.BytesIO(saved), "glb").extents == pytest.approx([1, 5, 2])
+
+
+def test_a_pack_names_no_server_path(site, chair_file, tmp_path, plotllm_command):
+    plotllm_command("prepare", chair_file.parent, "--model=bundled", "--out", tmp_path, "--packs")
+    path = site.open({"chair.pack.npz": next(tmp_path.rglob("*.pack.npz")).read_bytes()})
+    saved = site.post(f"{path}/export", json={"format": "json", "parts": [{"slots": [0]}]}).json()
+    assert site.get(path).json()["file"] == saved["info"]["file"] == "chair.pack.npz"
 
 
 def test_exports_hold_the_parts_and_no_server_path(site, path, chair):
@@ -177,6 +208,10 @@ def test_a_bad_upload_gets_one_message_and_is_not_kept(site, files, message):
         ("describe", '{"slots": [-1]}', "slots are 0 to"),
         ("export", '{"format": "../glb"}', "format"),
         ("export", '{"parts": [{"slots": [99]}]}', "no <part_99>"),
+        ("export", '{"format": "stl", "parts": []}', "nothing to save"),
+        ("similar", '{"slots": [1], "at": [0, 0, 0]}', "one of slots, at and indices"),
+        ("measure", '{"indices": [99999999]}', "no index 99999999"),
+        ("measure", '{"at": [0, NaN, 0]}', "finite"),
         ("paint", "{}", "no such path"),
     ],
     ids=lambda value: value[:30],

@@ -5,13 +5,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import plotllm
 from plotllm.cli import options as o
 from plotllm.errors import SettingError
 from plotllm.extras import require
 
 
 def view(
-    file: Annotated[Path | None, Argument(help="The 3D file that the page starts with.")] = None,
+    file: Annotated[
+        Path | None, Argument(help="The 3D file that the page starts with, or an index to browse.")
+    ] = None,
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8080,
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
     host: Annotated[
@@ -35,15 +38,17 @@ def view(
     finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
 ) -> None:
-    """Click parts and chat in the browser, and serve the HTTP API."""
+    """Find, correct and save parts in the browser, and serve the HTTP API."""
     from plotllm.cli.job import Job
-    from plotllm.web.address import Address
-    from plotllm.web.limits import Limits
 
     if up and not file:
         raise SettingError("--up needs FILE; the page has a control for the files that it opens")
     if upload_mb > disk_mb:
         raise SettingError(f"--disk-mb must be at least --upload-mb, which is {upload_mb}")
+    server = require("plotllm.web.server", "web")
+    from plotllm.web.access import Address
+    from plotllm.web.refusals import Limits
+
     address = Address(host, port, token, allow_host or [])
     job = Job(
         model,
@@ -59,7 +64,7 @@ def view(
         finder=finder,
     )
     with address.listen() as listener:
-        serve = require("plotllm.web.server", "web").serve
         limits, path = Limits(upload_mb, memory_mb, disk_mb), file and file.expanduser().absolute()
-        job.model.download()
-        serve(job.model, address, listener, limits, path, job.up, browser=not no_browser)
+        library = plotllm.Library(path, device=device) if path and path.is_dir() else None
+        first = path if library is None else None
+        server.serve(job.model, address, listener, limits, first, job.up, library, browser=not no_browser)

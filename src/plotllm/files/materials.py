@@ -226,12 +226,14 @@ class Material:
     def uv_name(self) -> str:
         return f"TEXCOORD_{self._placement.get('texCoord', 0)}"
 
+    @property
+    def wrapping(self) -> tuple[int | None, ...]:
+        """How the texture repeats along u and v, in glTF's codes."""
+        return tuple(self._placement.get("sampler", {}).get(axis) for axis in ("wrapS", "wrapT"))
+
     def place(self, uv: np.ndarray) -> np.ndarray:
         """Apply the texture's transform and wrapping to `uv` (S, 2), giving values in 0..1."""
-        modes = [self._placement.get("sampler", {}).get(axis) for axis in ("wrapS", "wrapT")]
-        return np.column_stack(
-            [_wrap(each, mode) for each, mode in zip(self.moved(uv).T, modes, strict=True)]
-        )
+        return np.column_stack(list(map(_wrap, self.moved(uv).T, self.wrapping)))
 
     def moved(self, uv: np.ndarray) -> np.ndarray:
         """Apply the texture's transform alone."""

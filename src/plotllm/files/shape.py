@@ -141,14 +141,6 @@ class Part:
         return Heading(self.name, self.slots, f"{self.name} ({self.place})" if self.place else self.name)
 
 
-def part_labels(masks: Sequence[np.ndarray], count: int) -> np.ndarray:
-    """Return each row's part, int32 (count,), or -1. Where parts overlap the smallest wins."""
-    labels = np.full(count, -1, dtype=np.int32)
-    for number in sorted(range(len(masks)), key=lambda each: (-np.count_nonzero(masks[each]), -each)):
-        labels[masks[number]] = number
-    return labels
-
-
 def point_shape(
     xyz: ArrayLike, rgb: ArrayLike | None = None, *, name: str, path: Path | None = None, up: str = "z"
 ) -> Shape:

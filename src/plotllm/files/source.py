@@ -39,6 +39,11 @@ _UNDECODED = "[\udc80-\udcff]"
 _MAX_DEPTH = 4
 
 
+def is_side_file(path: Path) -> bool:
+    """Whether its name is that of a texture, a material or a buffer."""
+    return any(path.suffix.lower() in _REACHABLE[kind].split() for kind in (IMAGES, MATERIALS, BUFFERS))
+
+
 def check_limits(**counts: int) -> None:
     """Refuse a count of bytes, points, faces, instances or files beyond its limit, before allocating."""
     for unit, count in counts.items():

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from plotllm.errors import SettingError
+from plotllm.files.cutting import DIVIDED
 from plotllm.inference.placement import Divided
 from plotllm.inference.results import Selection, Selections
 from plotllm.parts.vocabulary import singular
@@ -36,6 +36,7 @@ class _State:
     entries: dict[int, Entry]
     owners: np.ndarray  # int16 (2, spots): each one's part, and the part that it was taken from
     selected: tuple[int, ...] = ()
+    alone: bool = False
 
 
 class Editor:
@@ -46,12 +47,13 @@ class Editor:
     """
 
     def __init__(self, whole: Divided, parts: Sequence[Selection] = ()) -> None:
+        """`parts` are listed as they are, and cannot be undone."""
         self.object = whole
         self._state = _State({}, np.full((2, whole.pieces.count), NO_PART, np.int16))
         self._undone: list[_State] = []
         self._earlier: list[_State] = []
         with self._step():
-            self._select([self._put(self._create(each.name), each, each.spots) for each in parts])
+            self._select([self._put(self._create(each.name), each, each.spots, None) for each in parts])
         self._earlier.clear()
 
     @property
@@ -61,6 +63,16 @@ class Editor:
     @property
     def selected(self) -> list[int]:
         return [number for number in self._state.entries if number in self._state.selected]
+
+    @property
+    def alone(self) -> bool:
+        """Whether only the selected parts are shown."""
+        return self._state.alone
+
+    @property
+    def borders(self) -> object:
+        """Stays the same object for as long as no part changes its surface."""
+        return self._state.owners
 
     @property
     def can_undo(self) -> bool:
@@ -76,27 +88,48 @@ class Editor:
         counts = np.bincount(cloud + 1, minlength=MOST_PARTS + 1)[1:]
         return {number: float(counts[number] / len(cloud)) for number in self._state.entries}
 
-    def part(self, number: int) -> Selection:
-        (entry,) = self._entries([number])
-        return Selection.of_spots(self.object, self._labels == number, entry.name, entry.confidence)
+    def centres(self) -> dict[int, np.ndarray]:
+        """Return the mean position of each part that is not empty."""
+        cloud = self._labels[self.object.pieces.of_cloud] + 1
+        counts = np.bincount(cloud)
+        sums = np.column_stack([np.bincount(cloud, axis) for axis in self.object.shape.cloud.xyz.T])
+        return {int(row) - 1: sums[row] / counts[row] for row in np.flatnonzero(counts) if row}
+
+    def part(self, *numbers: int) -> Selection:
+        """Return one part, or several as one."""
+        entries, chosen = self._entries(numbers), np.zeros(MOST_PARTS + 1, bool)
+        chosen[list(numbers)] = True
+        name = " and ".join(dict.fromkeys(each.name for each in entries))
+        mask = self._labels == numbers[0] if len(numbers) == 1 else chosen[self._labels]
+        return Selection.of_spots(self.object, mask, name, _least_confidence(entries))
 
     def parts(self, numbers: Iterable[int] | None = None) -> Selections:
         """Return the list as edited, to draw or save. Hidden parts are in it, and empty ones are not."""
+        return Selections(self.object, [self.part(number) for number in self.filled(numbers)])
+
+    def filled(self, numbers: Iterable[int] | None = None) -> list[int]:
+        """Return the numbers of the parts that are not empty: of all, or of those given."""
         sizes = np.bincount(self._labels + 1, minlength=MOST_PARTS + 1)[1:]
         entries = self.entries if numbers is None else self._entries(numbers)
-        return Selections(self.object, [self.part(each.number) for each in entries if sizes[each.number]])
+        return [each.number for each in entries if sizes[each.number]]
 
     def named(self, name: str) -> int | None:
         """Return the part of this name, in the singular or the plural."""
         key = singular(name.casefold())
         return next((each.number for each in self.entries if singular(each.name.casefold()) == key), None)
 
-    def moved_to(self, whole: Divided) -> Self:
+    def fits(self, whole: Divided) -> bool:
+        mine, theirs = self.object.shape, whole.shape
+        return mine is theirs or (
+            np.array_equal(mine.anchors, theirs.anchors, equal_nan=True)
+            and np.array_equal(mine.cloud.xyz, theirs.cloud.xyz)
+        )
+
+    def move_to(self, whole: Divided) -> None:
         """Go on with the same file opened again, as with another up axis."""
-        if whole.pieces.count != len(self._labels):
-            raise SettingError("these parts belong to another file")
+        if not self.fits(whole):
+            raise SettingError("these parts belong to another object")
         self.object = whole
-        return self
 
     def select(self, numbers: Iterable[int]) -> None:
         self._select([each.number for each in self._entries(numbers)])
@@ -116,17 +149,18 @@ class Editor:
 
         A part that has the name of a listed one joins it.
         """
+        parts = Selections(self.object, [found] if isinstance(found, Selection) else list(found))
+        if strangers := [each.name for each in parts if not self.fits(each.object)]:
+            raise SettingError(f"{strangers[0]!r} is a part of another object")
         with self._step():
             free, numbers = self._labels == NO_PART, []
-            for each in [found] if isinstance(found, Selection) else found:
-                if each.object.pieces.count != len(free):
-                    raise SettingError(f"{each.name!r} is a part of another object")
-                name, mask = each.meaning or each.name, each.spots & (free | (not only_free))
+            for each, shown in zip(parts, _as_shown(parts), strict=True):
+                name, mask = each.meaning or each.name, shown & free if only_free else shown
                 if (number := self.named(name)) is not None:
                     self._give(number, mask)
                     numbers.append(self._change(number, hidden=False))
                 elif mask.any():
-                    numbers.append(self._put(self._create(name), each, mask))
+                    numbers.append(self._put(self._create(name), each, mask, each.confidence))
             self._select(numbers)
 
     def new(self, name: str | None = None) -> None:
@@ -172,7 +206,6 @@ class Editor:
         if len(entries) < 2:
             raise SettingError("select two or more parts to merge")
         first, others = entries[0].number, [each.number for each in entries[1:]]
-        known = [each.confidence for each in entries if each.confidence is not None]
         with self._step():
             owners = self._state.owners
             owners[np.isin(owners, others)] = first
@@ -180,7 +213,7 @@ class Editor:
             self._forget(others)
             edited = any(each.edited or each.confidence is None for each in entries)
             name = _shared_name([each.name for each in entries])
-            self._change(first, name=name, confidence=min(known, default=None), edited=edited, source=None)
+            self._change(first, name=name, confidence=_least_confidence(entries), edited=edited, source=None)
             self._select([first])
 
     def split(self, numbers: Iterable[int] | None = None) -> None:
@@ -192,8 +225,9 @@ class Editor:
             order, chosen = {number: [number] for number in self._state.entries}, []
             for entry, instances in pieces.items():
                 for index, each in enumerate(instances if len(instances) > 1 else []):
-                    number = self._create(each.name) if index else entry.number
-                    self._state.entries[number] = replace(entry, number=number, name=each.name, source=None)
+                    name = _tidy(each.as_part().heading.title)
+                    number = self._create(name) if index else entry.number
+                    self._state.entries[number] = replace(entry, number=number, name=name, source=None)
                     self._labels[each.spots & (self._labels == entry.number)] = number
                     order[entry.number] += [number] if index else []
                 chosen += order[entry.number]
@@ -216,6 +250,10 @@ class Editor:
             for each in self._entries(numbers):
                 self._change(each.number, hidden=hidden)
 
+    def show_alone(self, alone: bool = True) -> None:
+        with self._step():
+            self._state = replace(self._state, alone=alone and bool(self.selected))
+
     @property
     def _labels(self) -> np.ndarray:
         return self._state.owners[0]
@@ -224,7 +262,7 @@ class Editor:
     def _step(self) -> Iterator[None]:
         """Let the body change a copy of the state. If it fails, nothing has changed."""
         before = self._state
-        self._state = _State(dict(before.entries), before.owners.copy(), before.selected)
+        self._state = replace(before, entries=dict(before.entries), owners=before.owners.copy())
         try:
             yield
         except BaseException:
@@ -232,7 +270,11 @@ class Editor:
             raise
         if np.array_equal(self._state.owners, before.owners):
             self._state = replace(self._state, owners=before.owners)
-        if self._state.owners is not before.owners or self._state.entries != before.entries:
+        after = self._state
+        if after.owners is not before.owners or (after.entries, after.alone) != (
+            before.entries,
+            before.alone,
+        ):
             kept = max(HISTORY_BYTES // before.owners.nbytes, LEAST_STEPS)
             self._earlier, self._undone = [*self._earlier, before][-kept:], []
 
@@ -243,7 +285,8 @@ class Editor:
         return [self._state.entries[number] for number in chosen]
 
     def _select(self, numbers: Iterable[int]) -> None:
-        self._state = replace(self._state, selected=tuple(numbers))
+        selected = tuple(numbers)
+        self._state = replace(self._state, selected=selected, alone=self._state.alone and bool(selected))
 
     def _target(self) -> int:
         if len(self.selected) != 1:
@@ -269,9 +312,9 @@ class Editor:
             del self._state.entries[number]
         self._select(self.selected)
 
-    def _put(self, number: int, found: Selection, mask: np.ndarray) -> int:
+    def _put(self, number: int, found: Selection, mask: np.ndarray, confidence: float | None) -> int:
         self._give(number, mask)
-        return self._change(number, confidence=found.confidence, source=found)
+        return self._change(number, confidence=confidence, source=found)
 
     def _correct(self, number: int, mask: np.ndarray, erase: bool) -> None:
         own = self._labels == number
@@ -304,10 +347,24 @@ class Editor:
         return part.instances
 
 
+def _as_shown(parts: Selections) -> Iterator[np.ndarray]:
+    """Yield each part's spots without the specks that its pictures and files leave out."""
+    cut, shape = parts.cut(), parts.object.shape
+    rows = np.append(np.arange(len(shape.anchors)), shape.sample_faces)
+    labels = cut.labels[rows]
+    divided = cut.owner_of[labels] == DIVIDED
+    for number, each in enumerate(parts):
+        yield np.where(divided, each.spots, cut.members[:, number][labels])
+
+
 def _tidy(name: str) -> str:
     if not isinstance(name, str) or not (tidy := " ".join(name.split())) or not tidy.isprintable():
         raise SettingError(f"a part's name must be some plain text, not {name!r}")
     return tidy[:LONGEST_NAME]
+
+
+def _least_confidence(entries: Sequence[Entry]) -> float | None:
+    return min((each.confidence for each in entries if each.confidence is not None), default=None)
 
 
 def _shared_name(names: Sequence[str]) -> str:

@@ -141,7 +141,10 @@ class Model(ABC):
             self.eyes.towers  # noqa: B018
 
     def serving(self, name: str, between_tokens: Callable[[], None]) -> Self:
-        """Return this model under another name, with a function that may raise to stop an answer."""
+        """Return this model under another name, with a function that may raise to stop an answer.
+
+        What it says of a pack names no path.
+        """
         served = copy.copy(self)
         served.name, served._between_tokens = name, between_tokens
         return served
@@ -156,7 +159,7 @@ class Model(ABC):
         if is_pack(source):
             if first_center is not None or up not in (None, "z"):
                 raise SettingError(f"{source} is already encoded, so up and first_center cannot apply")
-            return self._point_model._open_pack(Path(source).expanduser())
+            return self._point_model._open_pack(Path(source).expanduser(), self._between_tokens is not None)
         model = self if first_center is None else self._point_model
         shape = source if isinstance(source, Shape) else read_shape(source)
         try:
@@ -246,11 +249,12 @@ class PointModel(Model):
             selector, leads = self._viewing(seen, placed, encoding.regions), True
         return Object(self.name, self.config, placed, encoding.regions, speaker, selector, leads)
 
-    def _open_pack(self, path: Path) -> Object:
+    def _open_pack(self, path: Path, served: bool) -> Object:
         if fault := packs.mismatch(path, self.network.featuriser):
             raise ShapeError(f"{path} {fault}. Open the original cloud, or use the pack's own model")
         encoding = packs.read_pack(path, self.config.k, self.config.encoder.width)
-        placed = Placement(point_shape(encoding.centers, name=path.name, path=path), "z", "declared")
+        shape = point_shape(encoding.centers, name=path.name, path=None if served else path)
+        placed = Placement(shape, "z", "declared")
         speaker = LanguageModel(Respondent(self.engine, encoding, self._between_tokens), None)
         return Object(self.name, self.config, placed, encoding.regions, speaker)
 

@@ -167,8 +167,8 @@ class Object(Divided, Showable):
         return Selection.of_spots(self, self.pieces.under(self.pieces.spot_at(position)), name)
 
     def edit(self) -> Editor:
-        """Start a list of parts to correct by hand."""
-        return Editor(self)
+        """Start a list of parts to correct by hand. It holds those that plotllm saved in this file."""
+        return Editor(self, [self.mark(mask, name) for name, mask in self.shape.saved_parts().items()])
 
     def refined(self, selections: Sequence[Selection]) -> list[Selection]:
         """Give named slots a finer mask. A large language model knows more words, so it may overrule that."""

@@ -13,17 +13,23 @@ from numpy.typing import ArrayLike
 from plotllm.data.part_layout import PartLayout
 from plotllm.errors import SettingError
 from plotllm.files.pieces import bounds, finite_rows
+from plotllm.geometry.jit import inlined, kernel
 from plotllm.geometry.search import PointIndex
 from plotllm.parts.finder import Lifted
 from plotllm.parts.lifting import Lifting
 from plotllm.parts.shells import Shells, components, numbered
 
-DIVISIBLE = 8  # a face with fewer samples is too small to be shared between parts
+DIVISIBLE = 3  # a face with fewer samples is too small to be shared between parts
 # Sizes are shares of the surface.
 SMALL_SHELL = 0.08  # a smaller shell is one piece, whatever grooves it has
 CRUMB = 0.0002  # a smaller lump is noise on its shell
 LEAST_DIVIDED, SECOND_PART = 0.03, 0.2  # the model divides a lump this large, if so much is of other parts
-FORMLESS, FORMLESS_UNNAMED = 0.9, 0.5  # a larger piece is hardly one, so it is taken region by region
+FORMLESS, LARGE = (
+    0.6,
+    0.15,
+)  # in a lump this large, as in a cloud, a large piece is divided by form and colour
+NEIGHBOURHOOD = 24  # the model's points that give the form around each
+COLOUR_WEIGHT, COARSENESS, LEAST_POINTS = 1.0, 0.8, 30  # of the segments that form and colour give
 MOSTLY = 0.8
 
 
@@ -36,6 +42,10 @@ class Pieces:
         self.of_cloud = np.concatenate([np.arange(self.anchors, self.count), loose])  # each point's spot
         divisible = np.bincount(self._sampled)[self._sampled] >= DIVISIBLE
         self._voters, self._followers = np.flatnonzero(divisible), np.flatnonzero(~divisible)
+
+    def prepare(self) -> None:
+        """Do now what the first click would."""
+        self.under(self.spot_at(self.shape.cloud.xyz[0]))
 
     def joined(self, lifted: Lifted) -> np.ndarray:
         """Return values of the anchors and the cloud as values of the spots."""
@@ -74,11 +84,14 @@ class Pieces:
         piece = self.lumps == self.lumps[spot]
         if labels is not None and (piece & (labels != labels[spot])).any():
             piece = self._connected(piece & (labels == labels[spot]), spot)
-        elif self.shells is None or self.lumps[spot] == 0:
+        elif self.lumps[spot] == 0:
             piece = self._connected(piece, spot)
-        finer = piece & (self._divisions == self._divisions[spot])
-        # A border that is nearly the model's own would leave a sliver, so it is not heeded.
-        return piece if self.share(finer) >= MOSTLY * self.share(piece) else self._connected(finer, spot)
+        piece = self._narrowed(piece, self._divisions == self._divisions[spot], spot)
+        if self._lump_shares[self.lumps[spot]] > FORMLESS and self.share(piece) > LARGE:
+            piece = self._narrowed(
+                piece, (self._segments == self._segments[self.nearest[spot]])[self.nearest], spot
+            )
+        return piece
 
     def within(self, stroke: ArrayLike, radius: float) -> np.ndarray:
         """Return the spots no farther than `radius` from some positions (N, 3), all in the file's units."""
@@ -136,24 +149,54 @@ class Pieces:
         return np.append(lumps, lumps[self._sampled])
 
     @cached_property
+    def spreads(self) -> np.ndarray:
+        """The covariance (N, 3, 3) around each of the model's points, scaled to a trace of one."""
+        xyz = self.lifting.xyz
+        around = xyz[PointIndex(xyz).nearest(xyz, NEIGHBOURHOOD)[0]]
+        around -= around.mean(axis=1, keepdims=True)
+        spreads = around.swapaxes(1, 2) @ around
+        return spreads / np.trace(spreads, axis1=1, axis2=2).clip(1e-30)[:, None, None]
+
+    @cached_property
+    def colours(self) -> np.ndarray:
+        """The mean colour (N, 3) of the surface that each of the model's points stands for."""
+        if (rgb := self.shape.cloud.rgb) is None:
+            return np.zeros_like(self.lifting.xyz)
+        owners, count = self.nearest[self.of_cloud], len(self.lifting.xyz)
+        sums = np.column_stack([np.bincount(owners, channel, count) for channel in rgb.T])
+        return sums / np.bincount(owners, minlength=count).clip(1)[:, None]
+
+    @cached_property
     def _loads(self) -> np.ndarray:
         return np.bincount(self.nearest, minlength=len(self.lifting.xyz))
 
     @cached_property
+    def _lump_shares(self) -> np.ndarray:
+        return np.bincount(self.lumps[self.of_cloud], minlength=self.lumps.max() + 1) / len(self.of_cloud)
+
+    @cached_property
     def _divisions(self) -> np.ndarray:
-        """Number the spots within each lump by the model's parts or regions, where those say more."""
-        parts, weights = self.layout.parts[self.nearest] + 1, np.zeros(self.count)
-        weights[self.of_cloud] = 1 / len(self.of_cloud)
-        shared, whole = numbered(self.lumps, parts), np.bincount(self.lumps, weights)
-        sizes, main = np.bincount(shared, weights)[shared], np.zeros_like(whole)
-        np.maximum.at(main, self.lumps, sizes)
-        divided = (whole > LEAST_DIVIDED) & (main < (1 - SECOND_PART) * whole)
-        divided[0] = True
-        formless = sizes > np.where(parts > 0, FORMLESS, FORMLESS_UNNAMED)
-        divisions = np.where(formless, -1 - self.layout.slots[self.nearest], parts * divided[self.lumps])
+        """Number the spots by the model's parts, within the lumps that clearly hold several."""
+        parts, whole = self.layout.parts[self.nearest] + 1, self._lump_shares
+        lumps, main = self.lumps[self.of_cloud], np.zeros_like(whole)
+        shared = numbered(lumps, parts[self.of_cloud])
+        np.maximum.at(main, lumps, np.bincount(shared)[shared] / len(lumps))
+        divided = (whole > FORMLESS) | ((whole > LEAST_DIVIDED) & (main < (1 - SECOND_PART) * whole))
+        divisions = (parts * divided[self.lumps]).astype(np.int16)
         if self.lifting.aside is not None:
-            divisions[self.joined(self.lifting.aside)] = len(self.layout.names) + 1
-        return divisions.astype(np.int16)
+            divisions[self.joined(self.lifting.aside)] = -1
+        return divisions
+
+    @cached_property
+    def _segments(self) -> np.ndarray:
+        """Number the model's points by stretches of one form and colour."""
+        neighbours = self.layout.surface.neighbours
+        forms = self.spreads.reshape(-1, 9)[neighbours].mean(axis=1)
+        traits = np.hstack([forms, COLOUR_WEIGHT * self.colours])
+        ends = np.column_stack([np.arange(len(traits)).repeat(neighbours.shape[1]), neighbours.ravel()])
+        contrasts = np.linalg.norm(traits[ends[:, 0]] - traits[ends[:, 1]], axis=1).astype(np.float64)
+        order = np.argsort(contrasts, kind="stable")
+        return _segmented(ends[order], contrasts[order], len(traits), COARSENESS, LEAST_POINTS)
 
     def _placed(self, positions: Any) -> np.ndarray:
         try:
@@ -164,11 +207,43 @@ class Pieces:
             raise SettingError("a position is three finite numbers: x, y and z in the file's coordinates")
         return self.lifting.frame.apply(xyz)
 
+    def _narrowed(self, piece: np.ndarray, within: np.ndarray, spot: int) -> np.ndarray:
+        """A border that is nearly the piece's own would leave a sliver, so it is not heeded."""
+        finer = piece & within
+        return piece if self.share(finer) >= MOSTLY * self.share(piece) else self._connected(finer, spot)
+
     def _connected(self, mask: np.ndarray, spot: int) -> np.ndarray:
         points = np.zeros(len(self.lifting.xyz), bool)
         points[self.nearest[mask]] = True
         islands = self.islands(points)
         return mask & (islands == islands[self.nearest[spot]])[self.nearest]
+
+
+@kernel
+def _segmented(
+    ends: np.ndarray, contrasts: np.ndarray, count: int, coarseness: float, least: int
+) -> np.ndarray:
+    """Felzenszwalb and Huttenlocher's segmentation of a graph, whose edges (E, 2) are sorted by contrast."""
+    parents, sizes, within = np.arange(count), np.ones(count), np.zeros(count)
+    for only_small in (False, True):
+        for edge in range(len(ends)):
+            one, other = _root(parents, ends[edge, 0]), _root(parents, ends[edge, 1])
+            allowed = min(within[one] + coarseness / sizes[one], within[other] + coarseness / sizes[other])
+            joins = min(sizes[one], sizes[other]) < least if only_small else contrasts[edge] <= allowed
+            if joins and one != other:
+                parents[other], within[one] = one, contrasts[edge]
+                sizes[one] += sizes[other]
+    for node in range(count):
+        parents[node] = _root(parents, node)
+    return parents
+
+
+@inlined
+def _root(parents: np.ndarray, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
 
 
 def commonest(groups: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,9 +5,7 @@ model's own part, and places that look alike.
 """
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
-from plotllm.geometry.search import PointIndex
 from plotllm.parts.natural_pieces import MOSTLY, Pieces, commonest
 
 # How much the area and each length of two pieces may differ, as a ratio.
@@ -27,9 +25,9 @@ REACHES = (
     11,
     16,
 )  # how many points may look alike, in sizes of the selection
-NEIGHBOURHOOD, MOST_COMPARED, LEAST_POINTS = 32, 256, 4
+MOST_COMPARED, LEAST_POINTS = 256, 4
 # The weights of what is compared at each point.
-HEIGHT, REMOTENESS, FORM, COLOUR, LOOKS = 4.0, 2.0, 0.7, 1.0, 0.5
+HEIGHT, REMOTENESS, FORM, COLOUR, LOOKS = 2.0, 0.7, 0.7, 1.0, 0.3
 
 
 def similar(pieces: Pieces, mask: np.ndarray, looks: np.ndarray | None) -> np.ndarray:
@@ -107,8 +105,10 @@ def _lookalikes(pieces: Pieces, seed: np.ndarray, looks: np.ndarray | None) -> n
     """Widen the set of points that resemble the seed's, and keep its islands that have the seed's form."""
     xyz, traits = pieces.layout.surface.xyz, _traits(pieces, looks)
     examples = traits[seed][:: seed.sum() // MOST_COMPARED + 1]
-    unlike = cdist(traits, examples).min(axis=1)
-    order, found = np.argsort(np.where(seed, 0, unlike)), np.zeros_like(seed)
+    unlike = (np.square(examples).sum(axis=1) - 2 * traits @ examples.T).min(axis=1) + np.square(traits).sum(
+        axis=1
+    )
+    order, found = np.argsort(np.where(seed, -np.inf, unlike)), np.zeros_like(seed)
     spacing = np.linalg.norm(xyz - xyz[pieces.layout.surface.neighbours[:, 1]], axis=1).mean()
     form = _lengths(np.cov(xyz[seed].T), spacing / 2)
     for reach in REACHES:
@@ -131,21 +131,17 @@ def _lookalikes(pieces: Pieces, seed: np.ndarray, looks: np.ndarray | None) -> n
 
 def _traits(pieces: Pieces, looks: np.ndarray | None) -> np.ndarray:
     """Describe each point by what stays the same when the object is mirrored, or turned about its up axis."""
-    xyz, cloud = pieces.layout.surface.xyz, pieces.shape.cloud
-    around = xyz[PointIndex(xyz).nearest(xyz, NEIGHBOURHOOD)[0]]
-    around -= around.mean(axis=1, keepdims=True)
-    spread = around.swapaxes(1, 2) @ around
-    lengths = _lengths(spread, 1e-6)
-    form = np.column_stack([lengths[:, :2], np.sqrt(spread[:, 2, 2])]) / lengths[:, 2:]
+    surface, lengths = pieces.layout.surface, _lengths(pieces.spreads, 1e-6)
+    xyz, form = (
+        surface.xyz,
+        np.column_stack([lengths[:, :2], np.sqrt(pieces.spreads[:, 2, 2])]) / lengths[:, 2:],
+    )
     middle = (xyz.min(axis=0) + xyz.max(axis=0)) / 2
     traits = [HEIGHT * xyz[:, 2], REMOTENESS * np.linalg.norm((xyz - middle)[:, :2], axis=1), FORM * form]
-    if cloud.rgb is not None:
-        rgb = np.zeros_like(xyz)
-        rgb[pieces.nearest[pieces.of_cloud]] = cloud.rgb
-        traits.append(COLOUR * rgb[pieces.layout.surface.neighbours].mean(axis=1))
+    traits.append(COLOUR * pieces.colours[surface.neighbours].mean(axis=1))
     if looks is not None:
         traits.append(LOOKS * looks)
-    return np.column_stack(traits)
+    return np.column_stack(traits).astype(np.float32)
 
 
 def _overlap(one: np.ndarray, other: np.ndarray) -> float:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, BinaryIO, TypeVar
 
 import anyio
 from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
@@ -10,24 +10,25 @@ from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
-from plotllm import PlotLLMError
+from plotllm import Library, PlotLLMError
 from plotllm.web import schemas
-from plotllm.web.display import RegionGrid
-from plotllm.web.limits import MAX_FILES, MB
-from plotllm.web.problems import refusal
-from plotllm.web.service import Service
+from plotllm.web.gallery import search_routes
+from plotllm.web.refusals import MAX_FILES, MB, refusal
+from plotllm.web.service import Download, Service
 
 Result = TypeVar("Result")
 
 MEDIA_TYPES = {
     "glb": "model/gltf-binary",
+    "stl": "model/stl",
+    "zip": "application/zip",
     "ply": "application/octet-stream",
     "json": "application/json",
     "png": "image/png",
 }
 
 
-def api_routes(service: Service) -> APIRouter:
+def api_routes(service: Service, library: Library | None) -> APIRouter:
     # The guard checks the token; this only lets the OpenAPI page ask for it.
     token = HTTPBearer(auto_error=False, description="Needed if the server was started with --token.")
     api = APIRouter(
@@ -42,6 +43,8 @@ def api_routes(service: Service) -> APIRouter:
     _add_objects(api, service)
     _add_questions(api, service)
     _add_files(api, service)
+    if library is not None:
+        api.include_router(search_routes(library))
 
     # Otherwise the page's HTML error would answer.
     @api.api_route("/{_:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"], include_in_schema=False)
@@ -52,18 +55,24 @@ def api_routes(service: Service) -> APIRouter:
 
 
 def _add_objects(api: APIRouter, service: Service) -> None:
-    @api.post(
-        "/objects",
-        tags=["objects"],
-        status_code=201,
-        max_body_size=service.limits.upload_mb * MB,
-        form_limits={"max_files": MAX_FILES},
-    )
+    uploading: dict[str, Any] = {
+        "status_code": 201,
+        "max_body_size": service.limits.upload_mb * MB,
+        "form_limits": {"max_files": MAX_FILES},
+    }
+
+    @api.post("/objects", tags=["objects"], **uploading)
     async def upload(
-        files: list[UploadFile], up: Annotated[schemas.Up | None, Form()] = None
+        files: list[UploadFile],
+        up: Annotated[schemas.Up | None, Form()] = None,
+        columns: Annotated[str | None, Form(description="Those of a text cloud, such as 2,3,4.")] = None,
     ) -> schemas.ObjectInfo:
-        """Encode one 3D file, sent with its side files. `up` defaults to y for glTF and OBJ, else z."""
-        return await service.upload([(file.filename or "", file.file) for file in files], up)
+        """Encode one 3D file, sent with its side files. `up` overrides the file's and the model's."""
+        return await service.upload(_named(files), up, columns)
+
+    @api.post("/uploads", include_in_schema=False, **uploading)
+    async def receive(files: list[UploadFile], beside: Annotated[str | None, Form()] = None) -> str:
+        return await service.receive(_named(files), beside)
 
     @api.get("/objects/{id}", tags=["objects"])
     async def regions(id: str) -> schemas.ObjectInfo:
@@ -73,7 +82,8 @@ def _add_objects(api: APIRouter, service: Service) -> None:
     @api.patch("/objects/{id}", tags=["objects"])
     async def turn(id: str, turning: schemas.Turning) -> schemas.ObjectInfo:
         """Correct the up axis. The object is encoded again, so its slots change."""
-        return await service.turn(id, turning.up)
+        await service.turn(id, turning.up)
+        return await service.info(id)
 
     @api.delete("/objects/{id}", tags=["objects"], status_code=204)
     async def delete(id: str) -> None:
@@ -88,9 +98,19 @@ def _add_questions(api: APIRouter, service: Service) -> None:
         return await _while_connected(request, service.find(id, finding))
 
     @api.post("/objects/{id}/parts", tags=["questions"])
-    async def parts(id: str, request: Request) -> list[schemas.Part]:
+    async def parts(id: str, request: Request) -> list[schemas.Cited]:
         """Name all the parts."""
         return await _while_connected(request, service.parts(id))
+
+    @api.post("/objects/{id}/measure", tags=["questions"])
+    async def measure(id: str, part: schemas.Part, request: Request) -> schemas.Measured:
+        """Measure a part and each of its instances, and list its faces or points."""
+        return await _while_connected(request, service.measure(id, part))
+
+    @api.post("/objects/{id}/similar", tags=["questions"])
+    async def similar(id: str, part: schemas.Part, request: Request) -> schemas.Measured:
+        """Extend a part to the pieces that are like it, as from one wheel to all four."""
+        return await measure(id, part.model_copy(update={"similar": True}), request)
 
     @api.post("/objects/{id}/describe", tags=["questions"], response_model=schemas.Answer)
     async def describe(id: str, describing: schemas.Describing, request: Request) -> object:
@@ -111,22 +131,26 @@ def _add_questions(api: APIRouter, service: Service) -> None:
 def _add_files(api: APIRouter, service: Service) -> None:
     @api.post("/objects/{id}/export", tags=["objects"], response_class=Response)
     async def export(id: str, exporting: schemas.Exporting, request: Request) -> Response:
-        """The object with its parts marked, in the upload's own coordinates."""
-        content = await _while_connected(request, service.export(id, exporting))
-        headers = {"Content-Disposition": f'attachment; filename="parts.{exporting.format}"'}
-        return Response(content, headers=headers, media_type=MEDIA_TYPES[exporting.format])
+        """The object with its parts marked. An OBJ comes in a zip, with its side files."""
+        download = await _while_connected(request, service.export(id, exporting))
+        return _attached(download, f'attachment; filename="parts.{download.suffix}"')
 
     @api.get("/objects/{id}/surface", include_in_schema=False)
     async def surface(id: str) -> Response:
-        return Response(await service.surface(id), media_type=MEDIA_TYPES["glb"])
+        return Response(await service.surface(id), media_type="application/octet-stream")
 
-    @api.get("/objects/{id}/grid", include_in_schema=False)
-    async def grid(id: str) -> RegionGrid:
-        return await service.marks(id, schemas.Marking(parts=[]))
+    @api.get("/downloads/{ticket}", include_in_schema=False)
+    async def collect(ticket: str) -> Response:
+        return _attached(service.collect(ticket), "attachment")
 
-    @api.post("/objects/{id}/grid", include_in_schema=False)
-    async def marks(id: str, marking: schemas.Marking) -> RegionGrid:
-        return await service.marks(id, marking)
+
+def _named(files: list[UploadFile]) -> list[tuple[str, BinaryIO]]:
+    return [(file.filename or "", file.file) for file in files]
+
+
+def _attached(download: Download, disposition: str) -> Response:
+    headers = {"Content-Disposition": disposition}
+    return Response(download.content, headers=headers, media_type=MEDIA_TYPES[download.suffix])
 
 
 async def _while_connected(request: Request, work: Awaitable[Result]) -> Result:

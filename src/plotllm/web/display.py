@@ -1,78 +1,158 @@
-"""What the browser draws: an object's surface, and a grid that gives the region at each spot on it.
+"""What the browser draws: an object's surface, and the part that each bit of it belongs to.
 
-Looking regions up per pixel shows their true borders, even across a face as large as a table top.
+Both count in rows, as a `Cut` does, so the page lights the very faces and shards that a download holds.
 """
 
 import base64
-from collections.abc import Sequence
-from pathlib import Path
+import json
+import struct
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
-from scipy.ndimage import maximum_filter
 from scipy.spatial import KDTree
 
-from plotllm import Object, Selection
-from plotllm.files import point_shape, save_parts
-from plotllm.files.shape import part_labels
-from plotllm.geometry.cloud import z_up_rotation
+from plotllm.files import Shape
+from plotllm.files.colour import to_bytes, to_srgb
+from plotllm.files.cutting import Cut
+from plotllm.files.materials import Material, Texture
+from plotllm.files.pieces import Piece, finite_rows, spans
 
 MAX_DRAWN = 1_000_000  # faces or points; beyond that, a sample of points is drawn
-_CELLS, _MAX_CELLS_ALONG = 1_500_000, 250
-_MARGIN = 2  # cells labelled on each side of the surface
-_NO_REGION = 255
+CLAY = (0.73, 0.75, 0.8)  # the colour of what has none
+_FRAMED = 20_000  # points that the camera's frame is fitted to
+_BULK, _FAR = 0.01, 1.0  # leaving out this share gives the bulk; a point its size away from it is not framed
+_MAX_SPACING = 0.05  # of the radius
+
+Json = dict[str, Any]
+Arrays = dict[str, np.ndarray]
 
 
-class RegionGrid(BaseModel):
-    """Lengths are in the file's units."""
+def surface_bytes(shape: Shape) -> bytes:
+    """Return a header's length, the header in JSON, and its arrays. Positions are scaled to radius one."""
+    centre, radius = frame(shape)
+    blobs, size = list[bytes | memoryview](), 0
 
-    low: list[float]  # the centre of the first cell
-    step: float
-    size: list[int]  # cells along x, y and z
-    slots: str  # base64 of one byte per cell, with x varying fastest
-    radius: float  # of the object, about the grid's centre
-    spacing: float  # between neighbouring points
-    rotation: list[list[float]]  # to +Z up
+    def stored(values: np.ndarray) -> Json:
+        nonlocal size
+        start, padding = size, bytes(-values.nbytes % 4)
+        blobs.extend([np.ascontiguousarray(values).reshape(-1).data, padding])
+        size += values.nbytes + len(padding)
+        return {"type": values.dtype.name, "start": start, "count": values.size, "width": values[0].size}
+
+    images: list[Json] = []
+
+    @cache
+    def image(texture: Texture, wrapping: tuple[int | None, ...]) -> int:
+        images.append({"bytes": stored(np.frombuffer(texture.encoded()[0], np.uint8)), "wrapping": wrapping})
+        return len(images) - 1
+
+    grouped, spacing = defaultdict[Any, list[Arrays]](list), 0.0
+    for is_points, material, arrays in _batches(shape, centre, radius):
+        grouped[is_points, material, tuple(arrays)].append(arrays)
+    batches = []
+    for (is_points, material, names), members in grouped.items():
+        arrays = {name: np.concatenate([each[name] for each in members]) for name in names}
+        batch = {"points": is_points, **_look(material, "rgb" in arrays)}
+        if "uv" in arrays:
+            batch["image"] = image(material.texture, material.wrapping)
+        if is_points:
+            spacing = max(spacing, _spacing(arrays["position"]))
+        batches.append(batch | {"attributes": {name: stored(values) for name, values in arrays.items()}})
+    sample = _sample(shape)
+    header = {"centre": centre.tolist(), "radius": radius, "spacing": spacing, "sampled": sample is not None}
+    header |= {"rows": len(shape.anchors if sample is None else sample), "batches": batches, "images": images}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 4)
+    return b"".join([struct.pack("<I", len(text)), text, *blobs])
 
 
-def save_surface(whole: Object, path: Path) -> None:
-    shape = whole.shape
-    if len(shape.anchors) > MAX_DRAWN:
-        rows, cloud = _drawn_rows(whole), shape.cloud
-        shape = point_shape(cloud.xyz[rows], None if cloud.rgb is None else cloud.rgb[rows], name=shape.name)
-    save_parts(shape, [], path, up=whole.up)
+def packed_cut(cut: Cut, numbers: Sequence[int]) -> Json:
+    """Pack the shards and each row's part, where the cut's parts go by `numbers`."""
+    renumbered = np.array([*numbers, -2, -1], np.int16)  # the cut's own marks stay as they are
+    weights, faces = cut.shards.weights.astype(np.float32), cut.shards.faces.astype(np.int32)
+    if (sample := _sample(cut.shape)) is None:
+        owners = renumbered[cut.owners]
+    else:
+        weights, faces = weights[:0], faces[:0]
+        owners = renumbered[cut.owner_of[cut.cloud_labels()[sample]]]
+    data = zlib.compress(b"".join(each.tobytes() for each in (weights, faces, owners)), 1)
+    return {"shards": len(faces), "data": base64.b64encode(data).decode()}
 
 
-def region_grid(whole: Object, marked: Sequence[Selection]) -> RegionGrid:
-    """Within the mask of `marked[i]`, a cell holds 254 - i in place of its slot."""
-    rows = _drawn_rows(whole)
-    marks = part_labels([each.as_part().cloud_mask[rows] for each in marked], len(rows))
-    xyz = whole.shape.cloud.xyz[rows]
-    labels = np.where(marks < 0, whole.cloud_labels[rows], _NO_REGION - 1 - marks)
-    extent = np.ptp(xyz, axis=0)
-    step = extent.max() * max(np.cbrt(np.prod(extent / extent.max()) / _CELLS), 1 / _MAX_CELLS_ALONG)
-    low = xyz.min(axis=0) - _MARGIN * step
-    points = (xyz - low) / step
-    size = np.ceil(extent / step).astype(int) + 2 * _MARGIN + 1
+def frame(shape: Shape) -> tuple[np.ndarray, float]:
+    """Return the centre and radius of the object, without any far strays."""
+    xyz = shape.cloud.xyz[:: len(shape.cloud.xyz) // _FRAMED + 1]
+    low, high = np.quantile(xyz, [_BULK, 1 - _BULK], axis=0, method="nearest")
+    reach = _FAR * (high - low).max() or np.inf
+    xyz = xyz[((xyz >= low - reach) & (xyz <= high + reach)).all(axis=1)]
+    centre = (xyz.min(axis=0) + xyz.max(axis=0)) / 2
+    return centre, float(np.linalg.norm(xyz - centre, axis=1).max()) or 1.0
 
-    occupied = np.zeros(size, bool)
-    occupied[tuple(points.round().astype(int).T)] = True
-    near, tree = maximum_filter(occupied, 2 * _MARGIN + 1), KDTree(points, balanced_tree=False)
-    slots = np.full(size, _NO_REGION, np.uint8)
-    slots[near] = labels[tree.query(np.argwhere(near), eps=0.2)[1]]
+
+def _sample(shape: Shape) -> np.ndarray | None:
+    """Return the rows of the cloud that stand in for an object too large to draw."""
+    count = len(shape.cloud.xyz)
+    if len(shape.anchors) <= MAX_DRAWN:
+        return None
+    step = max(count / MAX_DRAWN, 1)
+    starts = np.arange(min(count, MAX_DRAWN)) * step
+    return (starts + np.random.default_rng(0).random(len(starts)) * (step - 1)).astype(np.int64)
+
+
+def _batches(
+    shape: Shape, centre: np.ndarray, radius: float
+) -> Iterator[tuple[bool, Material | None, Arrays]]:
+    """Yield the corners of each piece's faces, or its points, one material at a time."""
+    pieces = shape.pieces
+    if (sample := _sample(shape)) is not None:
+        rgb = None if shape.cloud.rgb is None else shape.cloud.rgb[sample]
+        pieces = (Piece(shape.cloud.xyz[sample], vertex_rgb=rgb),)
+    for piece, span in spans(pieces):
+        with np.errstate(invalid="ignore", over="ignore"):
+            xyz = ((piece.positions() - centre) / radius).astype(np.float32)
+        drawn = np.arange(len(piece)) if piece.faces is not None else np.flatnonzero(finite_rows(xyz))
+        for material, chosen in piece.by_material(drawn) if len(drawn) else []:
+            rows = drawn[chosen]
+            corners = piece.corners(rows)
+            row = (span.start + rows).astype(np.float32).repeat(corners.shape[1])
+            arrays = {"position": xyz.take(corners.ravel(), axis=0), "row": row}
+            if piece.face_rgb is not None:
+                arrays["rgb"] = to_bytes(piece.face_rgb[rows]).repeat(3, axis=0)
+            elif piece.vertex_rgb is not None:
+                arrays["rgb"] = to_bytes(piece.vertex_rgb).take(corners.ravel(), axis=0)
+            shown = material and (material.glow(painted="rgb" in arrays) or material)
+            if shown and shown.texture and shown.uv_name in piece.attributes:
+                uv = shown.moved(piece.attributes[shown.uv_name]).astype(np.float32)
+                arrays["uv"] = uv.take(corners.ravel(), axis=0)
+            if piece.faces is not None and (normals := _normals(piece)) is not None:
+                arrays["normal"] = normals.take(corners.ravel(), axis=0)
+            yield piece.faces is None, shown, arrays
+
+
+def _normals(piece: Piece) -> np.ndarray | None:
+    """Return the file's normals as bytes, which keep its shading smooth, unless some have no direction."""
+    if (normals := piece.attributes.get("NORMAL")) is None:
+        return None
+    if piece.transform is not None:
+        normals = normals @ np.linalg.pinv(piece.transform[:3, :3])
+    lengths = np.linalg.norm(normals, axis=1, keepdims=True)
+    return (127 * normals / lengths).astype(np.int8) if ((lengths > 0) & (lengths < np.inf)).all() else None
+
+
+def _look(material: Material | None, painted: bool) -> Json:
+    if material is None:
+        return {"factor": [*((1, 1, 1) if painted else CLAY), 1], "cutoff": 0, "blend": False}
+    factor = np.nan_to_num([*to_srgb(material.factor), material.opacity]).tolist()
+    return {"factor": factor, "cutoff": material.cutoff, "blend": material.gltf.get("alphaMode") == "BLEND"}
+
+
+def _spacing(xyz: np.ndarray) -> float:
+    """Return the usual gap between points. A thinned cloud's is larger by the root of the thinning."""
+    some = xyz[np.random.default_rng(0).permutation(len(xyz))[:_FRAMED]].clip(-1e6, 1e6)
     # Several neighbours, because scans repeat points and random samples clump.
-    spacing = np.median(tree.query(points[:: len(points) // 1000 + 1], k=[7])[0])
-    return RegionGrid(
-        low=low.tolist(),
-        step=step,
-        size=size.tolist(),
-        slots=base64.b64encode(slots.tobytes(order="F")).decode(),
-        radius=np.linalg.norm(points - (size - 1) / 2, axis=1).max() * step,
-        spacing=spacing * step,
-        rotation=z_up_rotation(whole.up).tolist(),
-    )
-
-
-def _drawn_rows(whole: Object) -> np.ndarray:
-    count = len(whole.shape.cloud.xyz)
-    return np.random.default_rng(0).choice(count, min(count, MAX_DRAWN), replace=False)
+    gaps = KDTree(some, balanced_tree=False).query(some[:1000], k=[7])[0]
+    return min(float(np.median(gaps)) * (len(some) / len(xyz)) ** 0.5, _MAX_SPACING)

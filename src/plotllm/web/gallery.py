@@ -72,8 +72,7 @@ class LibraryHit(BaseModel):
 
 
 def search_routes(library: Library) -> APIRouter:
-    """Include these before the route that answers for every other path below /api."""
-    api = APIRouter(prefix="/api/library", tags=["library"])
+    api = APIRouter(prefix="/library", tags=["library"])
 
     @api.post("/search")
     def search(searching: Searching) -> list[LibraryHit]:

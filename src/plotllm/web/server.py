@@ -16,14 +16,12 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from nicegui import ui
 
-from plotllm import Model
+from plotllm import Library, Model
 from plotllm.geometry.cloud import Up
 from plotllm.progress import note
-from plotllm.web import problems
-from plotllm.web.address import Address
+from plotllm.web import refusals
+from plotllm.web.access import Address, Guard
 from plotllm.web.api import api_routes
-from plotllm.web.guard import Guard
-from plotllm.web.limits import MAX_JSON_BYTES, Limits
 from plotllm.web.page.viewer import STATIC, Viewer
 from plotllm.web.service import Service
 
@@ -32,17 +30,17 @@ def serve(
     model: Model,
     address: Address,
     listener: socket.socket,
-    limits: Limits,
+    limits: refusals.Limits,
     file: Path | None,
     up: Up | None,
+    library: Library | None,
     browser: bool,
 ) -> None:
-    """Serve until interrupted. Every page starts with `file`, if there is one."""
+    """Serve until interrupted. Every page starts with `file` or the gallery of `library`, if there is one."""
     with closing(Service(model, limits)) as service:
-        if file:
-            service.preload(file, up)
-        app = _app(service)
-        _add_page(app, service, file, up)
+        service.start(file, up)
+        app = _app(service, library)
+        _add_page(app, service, file, up, library)
         guarded = Guard(app, [address.host, *address.other_names], address.token, limits.upload_mb)
         url = address.url(listener)
         print(url, flush=True)
@@ -61,7 +59,7 @@ def _stop_on_hangup() -> None:
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
 
 
-def _app(service: Service) -> FastAPI:
+def _app(service: Service, library: Library | None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with closing(service):  # here too, because uvicorn ends the process on SIGTERM
@@ -73,17 +71,19 @@ def _app(service: Service) -> FastAPI:
         summary="Upload a 3D object, then find, describe, ask about and export its parts.",
         redoc_url=None,
         lifespan=lifespan,
-        max_body_size=MAX_JSON_BYTES,
-        exception_handlers=dict.fromkeys(problems.MISTAKES, problems.respond),
+        max_body_size=refusals.MAX_JSON_BYTES,
+        exception_handlers=dict.fromkeys(refusals.MISTAKES, refusals.respond),
     )
-    app.include_router(api_routes(service))
+    app.include_router(api_routes(service, library))
     return app
 
 
-def _add_page(app: FastAPI, service: Service, file: Path | None, up: Up | None) -> None:
+def _add_page(
+    app: FastAPI, service: Service, file: Path | None, up: Up | None, library: Library | None
+) -> None:
     @ui.page("/")
     async def page() -> None:
-        await Viewer(service).start(file, up)
+        await Viewer(service, library).start(file, up)
 
     # NiceGUI inspects every live object as it starts, and one of torch's warns when touched.
     warnings.filterwarnings("ignore", ".*torch.distributed.reduce_op")

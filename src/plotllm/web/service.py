@@ -1,26 +1,46 @@
 """Everything that the page and the API can do. Slow work runs in threads, so the server stays responsive."""
 
 import asyncio
+import io
+import secrets
 import shutil
 import tempfile
+import threading
+import time
+import zipfile
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import anyio
+import numpy as np
 from anyio import to_thread
 from anyio.from_thread import check_cancelled
+from cachetools import TTLCache
+from huggingface_hub import constants as hub
 
-from plotllm import Model, Object, Selections
+from plotllm import Chat, Model, Object, PlotLLMError, Selection, Selections
+from plotllm.errors import OutputError, SettingError
 from plotllm.examples import EXAMPLES, write_example
 from plotllm.geometry.cloud import Up
-from plotllm.web import display, schemas
-from plotllm.web.limits import ANSWERS_AT_ONCE, FILES_AT_ONCE, MB, Limits
-from plotllm.web.store import Store
+from plotllm.progress import note
+from plotllm.web import schemas
+from plotllm.web.display import surface_bytes
+from plotllm.web.object_store import Entry, Opened, Read, Store
+from plotllm.web.refusals import ANSWERS_AT_ONCE, FILES_AT_ONCE, MB, Limits, UnknownObjectError
 from plotllm.web.uploads import Stored, save_upload
 
 Result = TypeVar("Result")
+Files = Sequence[tuple[str, BinaryIO]]
+
+OFFERS, OFFER_SECONDS = 8, 60  # downloads that wait for their browser
+
+
+class Download(NamedTuple):
+    suffix: str
+    content: bytes
 
 
 class Service:
@@ -35,11 +55,16 @@ class Service:
         self._answers = anyio.Semaphore(ANSWERS_AT_ONCE)
         # Always the same threads, because the allocator keeps what each thread once needed.
         self._files = ThreadPoolExecutor(FILES_AT_ONCE)
+        self._offers: TTLCache[str, Download] = TTLCache(OFFERS, OFFER_SECONDS)
+        self._fetching, self._started = threading.Thread(target=self._fetch_model, daemon=True), time.time()
         self.examples = {name: write_example(name, self._root / "examples") for name in EXAMPLES}
 
-    def preload(self, path: Path, up: Up | None) -> None:
-        """Encode a file before the server starts, so that a bad one stops it from starting."""
-        self._store.add(Stored(path), up)
+    def start(self, file: Path | None, up: Up | None) -> None:
+        """Read the command's file, so that a bad one stops the server, and leave the rest to a thread."""
+        if file:
+            self._first = self._store.read(entry := Entry(Stored(file), up))
+            threading.Thread(target=self._preload, args=[entry], daemon=True).start()
+        self._fetching.start()
 
     def close(self) -> None:
         self._files.shutdown(wait=False, cancel_futures=True)
@@ -56,39 +81,72 @@ class Service:
             answers_running=ANSWERS_AT_ONCE - self._answers.value,
         )
 
-    async def upload(self, files: Sequence[tuple[str, BinaryIO]], up: Up | None) -> schemas.ObjectInfo:
+    def downloaded_mb(self) -> int:
+        """Return how much of the model has arrived in the hub's cache, or 0 if it is not being fetched."""
+        size = 0
+        for blob in Path(hub.HF_HUB_CACHE).glob("models--*/blobs/*") if self._fetching.is_alive() else []:
+            with suppress(FileNotFoundError):  # it is renamed once whole
+                status = blob.stat()
+                size += status.st_size if status.st_mtime >= self._started else 0
+        return size // MB
+
+    async def upload(self, files: Files, up: Up | None, columns: str | None) -> schemas.ObjectInfo:
         def add() -> str:
-            return self._store.add(save_upload(files, self._root, self.limits.upload_mb), up)
+            return self._store.add(Entry(save_upload(files, self._root, self.limits.upload_mb), up, columns))
 
         return await self.info(await self._work(add))
 
-    async def open(self, path: Path, up: Up | None = None) -> schemas.ObjectInfo:
-        """Open one of the server's own files. No part of `path` may come from a client."""
-        return await self.info(await self._work(lambda: self._store.add(Stored(path), up)))
+    async def receive(self, files: Files, beside: str | None) -> str:
+        """Only store an upload, so that a page can show it before the model has seen it."""
+        earlier = None
+        with suppress(UnknownObjectError):
+            earlier = self._store.entry(beside or "").file
+        stored = await self._work(lambda: save_upload(files, self._root, self.limits.upload_mb, earlier))
+        return self._store.add(Entry(stored), encode=False)
+
+    def register(self, path: Path, up: Up | None = None) -> str:
+        """Give an id to one of the server's own files. No part of `path` may come from a client."""
+        return self._store.add(Entry(Stored(path), up), encode=False)
+
+    def with_columns(self, object_id: str, columns: str) -> str:
+        return self._store.add(self._store.entry(object_id)._replace(columns=columns), encode=False)
+
+    async def read(self, object_id: str) -> Read:
+        return await self._work(lambda: self._store.read(self._store.entry(object_id)))
+
+    async def opened(self, object_id: str) -> Opened:
+        return await self._work(lambda: self._store.get(object_id))
 
     async def info(self, object_id: str) -> schemas.ObjectInfo:
-        opened = await self._work(lambda: self._store.get(object_id))
+        opened = await self.opened(object_id)
         return schemas.ObjectInfo(id=object_id, notices=opened.notices, **opened.object.to_dict())
 
-    async def turn(self, object_id: str, up: str) -> schemas.ObjectInfo:
+    async def turn(self, object_id: str, up: str) -> None:
         await self._work(lambda: self._store.turn(object_id, up))
-        return await self.info(object_id)
 
     def delete(self, object_id: str) -> None:
         self._store.remove(object_id)
 
-    async def find(self, object_id: str, finding: schemas.Finding) -> schemas.Found:
-        found = await self._consult(object_id, lambda whole: whole.find(finding.text))
-        return schemas.Found(
-            text=found.text,
-            unsure=found.unsure,
-            meaning=found.meaning,
-            confidence=found.confidence,
-            **schemas.Part.of(found).model_dump(),
-        )
+    async def surface(self, object_id: str) -> bytes:
+        shape = (await self.read(object_id)).shape
+        return await self._work(lambda: surface_bytes(shape))
 
-    async def parts(self, object_id: str) -> list[schemas.Part]:
-        return [schemas.Part.of(each) for each in await self._consult(object_id, Object.parts)]
+    async def find(self, object_id: str, finding: schemas.Finding) -> schemas.Found:
+        return await self._consult(object_id, lambda whole: _found(whole.find(finding.text)))
+
+    async def parts(self, object_id: str) -> list[schemas.Cited]:
+        return [schemas.Cited.of(each) for each in await self._consult(object_id, Object.parts)]
+
+    async def measure(self, object_id: str, part: schemas.Part) -> schemas.Measured:
+        def measured(whole: Object) -> schemas.Measured:
+            (chosen,) = _selections(whole, [part])
+            instances = [schemas.Instance(name=each.name, **each.summary()) for each in chosen.instances]
+            indices = np.flatnonzero(chosen.mask).tolist()
+            return schemas.Measured(
+                name=chosen.name, indices=indices, instances=instances, **chosen.summary()
+            )
+
+        return await self._consult(object_id, measured)
 
     async def describing(self, object_id: str, describing: schemas.Describing) -> schemas.Asking:
         question = await self._consult(object_id, lambda whole: whole.describing(describing.slots))
@@ -98,55 +156,101 @@ class Service:
         self, object_id: str, asking: schemas.Asking
     ) -> AsyncIterator[schemas.Piece | schemas.Answer]:
         """Yield the text as it is decoded, then the whole answer."""
-        async with self._answers:
-            chat = (await to_thread.run_sync(self._store.get, object_id)).object.chat(asking.history)
-            pieces = await to_thread.run_sync(lambda: chat.stream(asking.question, **asking.options()))
-            while piece := await to_thread.run_sync(next, pieces, ""):
-                yield schemas.Piece(piece=piece)
-        assert chat.last is not None
+        chat = await self._consult(object_id, lambda whole: whole.chat(asking.history))
+        async for piece in self.stream(chat, asking):
+            yield schemas.Piece(piece=piece)
         answer = chat.last
-        parts = [schemas.Part.of(each) for each in await to_thread.run_sync(lambda: answer.parts)]
+        assert answer is not None
+        parts = [schemas.Cited.of(each) for each in await self.think(lambda: answer.parts)]
         yield schemas.Answer(parts=parts, **answer.to_dict())
 
-    async def export(self, object_id: str, exporting: schemas.Exporting) -> bytes:
-        parts = await self.parts(object_id) if exporting.parts is None else exporting.parts
+    async def stream(self, chat: Chat, asking: schemas.Asking) -> AsyncIterator[str]:
+        async with self._answers:
+            pieces = await to_thread.run_sync(lambda: chat.stream(asking.question, **asking.options()))
+            while piece := await to_thread.run_sync(next, pieces, ""):
+                yield piece
 
-        def save(whole: Object, path: Path) -> None:
-            chosen = _selections(whole, parts)
-            (chosen.instances if exporting.instances else chosen).save(path)
+    async def think(self, question: Callable[[], Result]) -> Result:
+        """Run anything that may need the model."""
+        async with self._answers:
+            return await to_thread.run_sync(question)
 
-        return await self._written(object_id, exporting.format, save)
+    async def export(self, object_id: str, exporting: schemas.Exporting) -> Download:
+        def chosen(whole: Object) -> Selections:
+            if exporting.parts is None:
+                return whole.edit().parts() or whole.parts()
+            return _selections(whole, exporting.parts)
 
-    async def surface(self, object_id: str) -> bytes:
-        return await self._written(object_id, "glb", display.save_surface)
+        return await self.written(await self._consult(object_id, chosen), exporting, "parts")
 
-    async def marks(self, object_id: str, marking: schemas.Marking) -> display.RegionGrid:
-        def draw() -> display.RegionGrid:
-            whole = self._store.get(object_id).object
-            return display.region_grid(whole, _selections(whole, marking.parts))
+    async def written(self, parts: Selections, options: schemas.ExportOptions, stem: str) -> Download:
+        """Return the one file that the parts are saved as, or a zip where there may be several."""
 
-        return await self._work(draw)
+        def write() -> Download:
+            with tempfile.TemporaryDirectory(dir=self._root) as folder:
+                files = (parts.instances if options.instances else parts).save(
+                    Path(folder, f"{stem}.{options.format}"),
+                    **options.model_dump(include={"rest", "upright", "cap", "separate"}),
+                )
+                if not files:
+                    raise OutputError("there is nothing to save: no part was found")
+                if options.format != "obj" and not options.separate:
+                    return Download(options.format, files[0].read_bytes())
+                with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+                    for file in files:
+                        archive.write(file, file.relative_to(folder))
+                return Download("zip", content.getvalue())
+
+        return await self._work(write)
+
+    def offer(self, download: Download) -> str:
+        """Keep a file for a browser to `collect`, which spares the WebSocket."""
+        self._offers[ticket := secrets.token_hex(16)] = download
+        return ticket
+
+    def collect(self, ticket: str) -> Download:
+        if (download := self._offers.pop(ticket, None)) is None:
+            raise UnknownObjectError("that download has expired; ask for it again")
+        return download
+
+    def _fetch_model(self) -> None:
+        try:
+            self.model.download()
+        except PlotLLMError as error:  # whatever needs it tries again, and says so to its client
+            note(str(error))
+
+    def _preload(self, entry: Entry) -> None:
+        with suppress(PlotLLMError):  # each page says why
+            self._store.add(entry)
 
     async def _work(self, job: Callable[[], Result]) -> Result:
         return await asyncio.wrap_future(self._files.submit(job))
 
     async def _consult(self, object_id: str, question: Callable[[Object], Result]) -> Result:
-        async with self._answers:
-            return await to_thread.run_sync(lambda: question(self._store.get(object_id).object))
+        return await self.think(lambda: question(self._store.get(object_id).object))
 
-    async def _written(self, object_id: str, suffix: str, save: Callable[[Object, Path], None]) -> bytes:
-        def write() -> bytes:
-            with tempfile.TemporaryDirectory(dir=self._root) as folder:
-                path = Path(folder, f"parts.{suffix}")
-                save(self._store.get(object_id).object, path)
-                return path.read_bytes()
 
-        return await self._work(write)
+def _found(found: Selection) -> schemas.Found:
+    return schemas.Found(**found.summary() | schemas.Cited.of(found).model_dump(), unsure=found.unsure)
 
 
 def _selections(whole: Object, parts: Sequence[schemas.Part]) -> Selections:
-    chosen = [whole.select(part.slots, part.name) for part in parts]
-    fine = iter(whole.refined([each for each, part in zip(chosen, parts, strict=True) if part.fine]))
+    chosen = [_placed(whole, part) for part in parts]
+    rows = [row for row, part in enumerate(parts) if part.fine and part.slots is not None]
+    for row, finer in zip(rows, whole.refined([chosen[row] for row in rows]), strict=True):
+        chosen[row] = finer
     return Selections(
-        whole, [next(fine) if part.fine else each for each, part in zip(chosen, parts, strict=True)]
+        whole, [each.similar() if part.similar else each for each, part in zip(chosen, parts, strict=True)]
     )
+
+
+def _placed(whole: Object, part: schemas.Part) -> Selection:
+    if part.at is not None:
+        return whole.piece_at(part.at, part.name or "piece")
+    if part.indices is None:
+        return whole.select(part.slots or [], part.name)
+    mask = np.zeros(len(whole.labels), bool)
+    if max(part.indices, default=0) >= len(mask):
+        raise SettingError(f"there is no index {max(part.indices)}: this object's are 0 to {len(mask) - 1}")
+    mask[part.indices] = True
+    return whole.mark(mask, part.name or "selection")

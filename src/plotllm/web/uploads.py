@@ -15,7 +15,8 @@ from plotllm.errors import OutputError, ShapeError
 from plotllm.files.formats.archive import unpacked_bytes
 from plotllm.files.kinds import main_file
 from plotllm.files.reading import explained
-from plotllm.web.limits import MB, TooLargeError
+from plotllm.files.source import is_side_file
+from plotllm.web.refusals import MB, TooLargeError
 
 MAX_NAME_BYTES = 200
 
@@ -28,11 +29,14 @@ class Stored:
     disk_bytes: int = 0  # of the upload; nothing for the server's own files
 
 
-def save_upload(files: Sequence[tuple[str, BinaryIO]], root: Path, limit_mb: int) -> Stored:
+def save_upload(
+    files: Sequence[tuple[str, BinaryIO]], root: Path, limit_mb: int, beside: Stored | None = None
+) -> Stored:
     """Write (name, content) pairs to a new folder, which lasts as long as the result is referred to.
 
     Readers reach no further than the parent of a 3D file's folder, and fall back on a reference's last part.
     So names lose their folders here, and lie two levels down, where an upload can reach only itself.
+    Materials, textures and buffers that come without a 3D file join a copy of the upload `beside`.
     """
     names = [_plain_name(name) for name, _ in files]
     if len({name.casefold() for name in names}) < len(names):
@@ -46,9 +50,14 @@ def save_upload(files: Sequence[tuple[str, BinaryIO]], root: Path, limit_mb: int
             for path, (_, content) in zip(paths, files, strict=True):
                 with path.open("xb") as file:
                     shutil.copyfileobj(content, file)
+            if beside and beside.disk_bytes and all(map(is_side_file, paths)):
+                earlier = [each for each in beside.path.parent.iterdir() if each.name not in names]
+                paths += [Path(shutil.copy(each, paths[0].parent)) for each in earlier]
         except OSError as error:
             raise OutputError(f"the upload cannot be stored: {error.strerror}") from error
         stored = Stored(_main_file(paths), sum(path.stat().st_size for path in paths))
+        if stored.disk_bytes > limit_mb * MB:
+            raise TooLargeError(f"the upload is over this server's limit of {limit_mb} MB")
         _check_unpacked(paths, limit_mb)
         weakref.finalize(stored, failing.pop_all().close)
     return stored
@@ -63,6 +72,10 @@ def _plain_name(given: str) -> str:
 
 
 def _main_file(paths: Sequence[Path]) -> Path:
+    if all(map(is_side_file, paths)):
+        raise ShapeError(
+            f"this upload holds no 3D file: {paths[0].name} only belongs to one. Open both together"
+        )
     try:
         # The reader knows best what to say about a lone file of another kind.
         return paths[0] if len(paths) == 1 else main_file(paths, paths[0].parent)

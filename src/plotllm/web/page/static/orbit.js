@@ -1,82 +1,136 @@
-// A camera that orbits one object, scaled to radius 1 with +Z up. It draws only when something changes.
+// A camera that orbits one object, which has radius 1 and +Z up. It draws only when something changes.
 
-import { GLTFLoader, OrbitControls, THREE } from "nicegui-scene";
+import { OrbitControls, THREE } from "nicegui-scene";
 import { Paint } from "paint";
+import { Surface } from "surface";
 
 const FIELD_OF_VIEW = 30;
-const MAX_POINT_SIZE = 0.06;
 const HALF_HEIGHT = Math.tan(THREE.MathUtils.degToRad(FIELD_OF_VIEW / 2));
+const MOST_PIXELS = 6e6;
+const UP = new THREE.Vector3(0, 0, 1);
 
 export class Orbit {
   constructor(canvas) {
-    this.renderer = new THREE.WebGLRenderer({ canvas, antialias: true, alpha: true });
-    this.renderer.setPixelRatio(Math.min(devicePixelRatio, 2));
-    this.picks = new THREE.WebGLRenderTarget();
-    this.paint = new Paint();
-    this.camera = new THREE.PerspectiveCamera(FIELD_OF_VIEW, 1, 0.05, 50);
-    this.camera.up.set(0, 0, 1);
-    const key = new THREE.DirectionalLight(0xffffff, 1.9);
-    key.position.set(-0.5, 0.8, 1);
-    this.camera.add(key, key.target);
-    this.scene = new THREE.Scene().add(this.camera, new THREE.AmbientLight(0xffffff, 1.35));
+    this.renderer = new THREE.WebGLRenderer({ canvas, alpha: true, depth: false });
+    // Twice the pixels smooth the edges, which a browser without a graphics card cannot afford.
+    const quick = document.createElement("canvas").getContext("webgl2", { failIfMajorPerformanceCaveat: true });
+    const card = quick?.getParameter(quick.getExtension("WEBGL_debug_renderer_info")?.UNMASKED_RENDERER_WEBGL ?? quick.RENDERER);
+    this.sharpness = card && !/swiftshader|llvmpipe/i.test(card) ? 2 : Math.min(devicePixelRatio, 2);
+    this.rearranged = false; // whether any part is hidden or moved
+    this.paint = new Paint(this.renderer);
+    this.scene = new THREE.Scene();
+    this.camera = new THREE.PerspectiveCamera(FIELD_OF_VIEW, 1, 0.02, 50);
+    this.camera.up.copy(UP);
     this.controls = new OrbitControls(this.camera, canvas);
-    Object.assign(this.controls, { minDistance: 0.3, maxDistance: 20 });
+    Object.assign(this.controls, { minDistance: 0.1, maxDistance: 20, zoomToCursor: true });
     this.controls.addEventListener("change", () => this.redraw());
+    canvas.addEventListener("webglcontextrestored", () => this.redraw());
     new ResizeObserver(() => this.resize()).observe(canvas);
   }
 
-  static async parse(glb) {
-    return (await new GLTFLoader().parseAsync(glb, "")).scene;
+  parse(bytes) {
+    return Surface.parse(bytes, (batch, image) => this.paint.material(batch, image));
   }
 
-  show(surface, grid) {
-    this.object?.removeFromParent().traverse((node) => {
-      for (const held of [node.geometry, node.material, node.material?.map]) held?.dispose();
-    });
-    const { low, step, size, radius, spacing, rotation } = grid;
-    const cellToFile = new THREE.Matrix4().makeScale(step, step, step).setPosition(...low);
-    const centre = new THREE.Vector3(...size).subScalar(1).divideScalar(2).applyMatrix4(cellToFile);
-    const fileToWorld = new THREE.Matrix4()
-      .setFromMatrix3(new THREE.Matrix3(...rotation.flat()).multiplyScalar(1 / radius))
-      .multiply(new THREE.Matrix4().makeTranslation(centre.negate()));
-    this.paint.setGrid(grid, fileToWorld.clone().multiply(cellToFile).invert());
-    const pointSize = Math.min((1.2 * spacing) / radius, MAX_POINT_SIZE) / HALF_HEIGHT;
-    surface.traverse((node) => node.material && this.paint.dress(node, pointSize));
-    surface.applyMatrix4(fileToWorld);
-    this.scene.add((this.object = surface));
-    this.controls.target.set(0, 0, -0.06); // what is near and low looks lower still
-    this.camera.position.set(0.55, -0.77, 0.36).setLength(1.25 / HALF_HEIGHT);
+  show(surface) {
+    this.surface?.dispose();
+    this.scene.add((this.surface = surface));
+    this.setOwners(new Int16Array(surface.rows).fill(-1), [], []);
+    this.setStyles({}, 0, 0);
+    this.resize();
+  }
+
+  // `rotation` takes the file's axes to +Z up.
+  turn(rotation) {
+    this.surface.setRotationFromMatrix(new THREE.Matrix4().setFromMatrix3(new THREE.Matrix3(...rotation.flat())));
+    this.reframe();
+  }
+
+  reframe() {
+    this.controls.target.set(0, 0, -0.08); // what is near and low looks lower still
+    this.camera.position.set(0.55, -0.77, 0.36).setLength(1.26 / HALF_HEIGHT);
     this.controls.update();
     this.redraw();
   }
 
+  // Orbit or pan by steps to the right and upwards, and zoom in by steps.
+  nudge(right, up, closer, pan) {
+    const { camera, controls } = this;
+    const away = camera.position.clone().sub(controls.target);
+    const [across, upwards] = [0, 1].map((axis) => new THREE.Vector3().setFromMatrixColumn(camera.matrix, axis));
+    if (pan) {
+      controls.target.addScaledVector(across, 0.01 * right * away.length());
+      controls.target.addScaledVector(upwards, 0.01 * up * away.length());
+    } else {
+      const tilt = THREE.MathUtils.clamp(0.15 * up, away.angleTo(UP) - 3.1, away.angleTo(UP) - 0.04);
+      away.applyAxisAngle(across, -tilt).applyAxisAngle(UP, 0.15 * right);
+    }
+    camera.position.copy(controls.target).addScaledVector(away, 0.85 ** closer);
+    controls.update();
+  }
+
+  setOwners(owners, faces, weights) {
+    const unmended = this.mending;
+    this.mending = faces.length > 0 || this.surface.shards.length > 0;
+    Object.assign(this, { owners, faces }).paint.setOwners(owners);
+    this.surface.setShards(faces, weights);
+    this.redraw(Boolean(unmended) || this.rearranged);
+  }
+
+  setStyles(styles, fade, explosion) {
+    const rearranged = explosion > 0 || Object.values(styles).some((style) => style.hidden);
+    this.paint.setStyles(styles, fade, explosion);
+    this.redraw(rearranged || this.rearranged);
+    this.rearranged = rearranged;
+  }
+
   resize() {
     const { clientWidth: width, clientHeight: height } = this.renderer.domElement;
-    this.renderer.setSize(width, height, false);
-    this.picks.setSize(width, height);
+    if (!width || !height) return;
+    this.scale = Math.min(this.sharpness, Math.sqrt(MOST_PIXELS / width / height));
+    const size = [width, height].map((length) => Math.round(length * this.scale));
+    this.renderer.setSize(...size, false);
+    this.paint.stored.setSize(...size);
+    this.paint.uniforms.pointSize.value = (this.surface?.spacing ?? 0) * 0.6 * size[1];
     Object.assign(this.camera, { aspect: width / height, zoom: Math.min(1, (1.1 * width) / height) });
     this.camera.updateProjectionMatrix();
     this.redraw();
   }
 
-  redraw() {
-    this.frame ??= requestAnimationFrame(() => {
+  // Unless the object has `moved`, it is only tinted anew. The promise is kept once the frame is drawn.
+  redraw(moved = true) {
+    this.moved ||= moved;
+    this.frame ??= new Promise(requestAnimationFrame).then(() => {
       this.frame = null;
-      this.renderer.render(this.scene, this.camera);
+      if (!this.surface) return;
+      this.settle();
+      this.paint.tint(this.camera);
     });
+    return this.frame;
   }
 
-  // The slot under a pixel, or null. That pixel alone is drawn again, with its slot for a colour.
-  slotAt(x, y) {
-    const spot = [Math.floor(x), this.picks.height - 1 - Math.floor(y), 1, 1];
-    const pixel = new Uint8Array(4);
-    this.picks.scissorTest = this.paint.uniforms.picking.value = true;
-    this.picks.scissor.set(...spot);
-    this.renderer.setRenderTarget(this.picks);
-    this.renderer.render(this.scene, this.camera);
-    this.renderer.readRenderTargetPixels(this.picks, ...spot, pixel);
-    this.renderer.setRenderTarget(null);
-    this.paint.uniforms.picking.value = false;
-    return pixel[3] && pixel[0] < 255 ? pixel[0] : null;
+  settle() {
+    if (!this.moved && !this.mending) return;
+    this.surface.prepare(!this.moved);
+    this.paint.store(this.scene, this.camera, this.moved);
+    this.moved = this.mending = false;
+  }
+
+  // What lies under a spot of the canvas, or null: its part, face and position, and the length of a pixel there.
+  at(x, y) {
+    this.settle();
+    const { width, height } = this.paint.stored;
+    const [column, line] = [Math.floor(x * this.scale), height - 1 - Math.floor(y * this.scale)];
+    const hit = column >= 0 && column < width && line >= 0 && line < height && this.paint.at(column, line);
+    if (!hit) return null;
+    const { rows, centre, radius, sampled } = this.surface;
+    const distance = this.surface.localToWorld(hit.position.clone()).distanceTo(this.camera.position);
+    const shrunk = this.paint.uniforms.shrunk.value;
+    return {
+      part: this.owners[hit.row],
+      face: sampled ? null : hit.row < rows ? hit.row : this.faces[hit.row - rows],
+      position: hit.position.toArray().map((along, axis) => centre[axis] + radius * along),
+      pixel: (2 * HALF_HEIGHT * distance * shrunk * radius * this.scale) / height / this.camera.zoom,
+    };
   }
 }

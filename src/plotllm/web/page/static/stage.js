@@ -1,55 +1,48 @@
-// The browser's half of stage.py.
+// The browser's half of stage.py: pointer, keyboard and files.
 
 import { Orbit } from "orbit";
-import { download, droppedFiles, request, upload } from "transfer";
+import { droppedFiles, fetchBytes, unpack, upload } from "transfer";
 
 const CLICK_SLACK = 5; // pixels; a longer move is a drag
-const KEPT_MARKS = 16; // grids of masks, so that hovering over a chip again is instant
+const DAB_SPACING = 0.3; // of the brush's radius
+const NUDGES = {
+  ArrowLeft: [-1, 0, 0], ArrowRight: [1, 0, 0], ArrowUp: [0, 1, 0], ArrowDown: [0, -1, 0],
+  "+": [0, 0, 1], "=": [0, 0, 1], "-": [0, 0, -1],
+};
+const SHORTCUTS = { c: "click", b: "brush", e: "erase", s: "similar", n: "new", escape: "deselect" };
 
 export default {
   template: `
-    <div :class="{ dropping }" :data-shown="shown" :aria-busy="marked !== marking">
-      <canvas ref="canvas" role="img" aria-label="The 3D object" :class="{ pointing: pointed }"
-        @pointerdown="press" @click="click" @pointermove="point" @pointerleave="pointed = null" />
-      <div v-if="pointed" class="pointed" :style="pointed.place">{{ "<part_" + pointed.slot + ">" }}</div>
-      <div v-if="steps.length" class="progress" role="status">{{ steps.at(-1) }}</div>
+    <div :class="[tool, { dropping }]" :data-shown="shown" :data-revision="revision" @pointerdown.capture="press">
+      <canvas ref="canvas" tabindex="0" role="application" :class="{ pointing: pointed }"
+        aria-label="The 3D object. Arrows turn it, Shift and arrows move it, + and - zoom, and Enter uses the tool at the cross."
+        @pointermove="move" @pointerup="release" @pointercancel="release" @pointerleave="pointed = null"
+        @keydown="steer" />
+      <svg>
+        <polyline v-if="stroke" :points="stroke.trail.join(' ')" :stroke-width="2 * size" />
+        <circle v-if="pointed && tool !== 'click'" :cx="pointed.x" :cy="pointed.y" :r="size" />
+      </svg>
+      <div v-if="pointed?.name && !stroke" class="pointed" :style="{ left: pointed.x + 'px', top: pointed.y + 'px' }">
+        {{ pointed.name }}
+      </div>
+      <div v-if="sending || step" class="progress" role="status">
+        {{ sending ? "Uploading " + sending.name + ": " + sending.percent + "%" : step }}
+        <button @click="cancel">Cancel</button>
+      </div>
       <input ref="files" type="file" multiple hidden @change="chosen" />
     </div>`,
-  props: { object: Object, lit: Object, regions: Boolean, palette: Array, maxBytes: Number, maxFiles: Number },
-  emits: ["pick", "uploaded", "failed"],
-  data: () => ({ previewed: null, pointed: null, dropping: false, steps: [], shown: null, marked: null }),
-  computed: {
-    address() {
-      return this.object && `${this.object.id} ${this.object.up}`;
-    },
-    light() {
-      return this.previewed ?? this.lit ?? { slots: {}, parts: [] };
-    },
-    // What the server needs to draw the lit parts' masks; null if only whole regions are lit.
-    marking() {
-      const parts = this.light.parts.map(([part]) => part);
-      return parts.length && this.shown ? JSON.stringify({ parts }) : null;
-    },
-    tints() {
-      const marks = this.marked === this.marking ? this.light.parts.map(([, colour], i) => [254 - i, colour]) : [];
-      const lit = [...Object.entries(this.light.slots), ...marks];
-      const regions = this.regions ? this.palette.map((colour) => [colour, lit.length ? 0.15 : 1]) : [];
-      const tints = { ...regions, ...Object.fromEntries(lit.map(([slot, colour]) => [slot, [colour, 1]])) };
-      return [tints, lit.length || this.regions ? 0.92 : 0];
-    },
+  props: {
+    object: Object, step: String, tool: String, size: Number, beside: String, unsaved: Boolean,
+    maxBytes: Number, maxFiles: Number,
   },
+  emits: ["pick", "stroke", "command", "uploading", "uploaded", "failed", "undrawn"],
+  data: () => ({ pointed: null, stroke: null, dropping: false, sending: null, shown: null, revision: 0 }),
   watch: {
-    address() {
-      this.attempt("Drawing the object…", this.load);
+    "object.id"() {
+      this.load();
     },
-    lit() {
-      this.previewed = null; // a chip that vanishes under the pointer never reports that it was left
-    },
-    marking() {
-      this.mark().catch((error) => this.$emit("failed", error.message));
-    },
-    tints() {
-      this.repaint();
+    "object.up"() {
+      if (this.shown) this.turn();
     },
   },
   mounted() {
@@ -61,68 +54,140 @@ export default {
     addEventListener("drop", (event) => {
       event.preventDefault();
       this.dropping = false;
-      this.send(droppedFiles(event.dataTransfer));
+      droppedFiles(event.dataTransfer).then(this.send, () => this.$emit("failed", "The dropped files cannot be read."));
     });
+    addEventListener("keydown", this.shortcut);
+    addEventListener("beforeunload", (event) => this.unsaved && event.preventDefault());
+    if (this.object) this.load();
   },
   methods: {
-    async attempt(step, work) {
-      this.steps.push(step);
-      try {
-        await work();
-      } catch (error) {
-        this.$emit("failed", error.message);
-      } finally {
-        this.steps.splice(this.steps.indexOf(step), 1);
-      }
-    },
     async load() {
-      const { address, object } = this;
-      this.shown = null;
-      const [surface, grid] = await Promise.all([
-        request(`/${object.id}/surface`).then((response) => response.arrayBuffer()).then(Orbit.parse),
-        request(`/${object.id}/grid`).then((response) => response.json()),
-      ]).catch((error) => {
-        if (address === this.address) throw error;
-        return [];
-      });
-      if (address !== this.address) return; // another object came meanwhile
-      this.orbit ??= new Orbit(this.$refs.canvas);
-      this.orbit.show(surface, grid);
-      this.marks = new Map();
-      this.repaint();
-      this.shown = address;
-    },
-    async mark() {
-      const { marking, marks, object } = this;
-      if (marking && !marks.has(marking)) {
-        const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: marking };
-        const grid = await (await request(`/${object.id}/grid`, options)).json();
-        if (marks.size === KEPT_MARKS) marks.delete(marks.keys().next().value);
-        marks.set(marking, grid);
+      const id = this.object?.id;
+      this.shown = this.pointed = this.stroke = null;
+      if (!id) return;
+      try {
+        this.orbit ??= new Orbit(this.$refs.canvas);
+      } catch {
+        return this.$emit("failed", "This browser cannot draw in 3D. Turn on its graphics acceleration, or try another.");
       }
-      if (marking !== this.marking || marks !== this.marks) return;
-      this.orbit.paint.setMarks(marks.get(marking));
-      this.marked = marking;
-      this.repaint();
+      try {
+        const surface = await this.orbit.parse(await fetchBytes(`/api/objects/${id}/surface`));
+        if (id !== this.object?.id) return surface.dispose(); // another object came meanwhile
+        this.orbit.show(surface);
+        this.turn();
+        this.repaint(true);
+      } catch (error) {
+        console.warn(error);
+        if (id === this.object?.id) this.$emit("undrawn", id);
+      }
     },
-    repaint() {
-      this.orbit?.paint.setTints(...this.tints);
-      this.orbit?.redraw();
+    turn() {
+      this.orbit.turn(this.object.rotation);
+      this.shown = `${this.object.id} ${this.object.up}`;
     },
-    preview(colours) {
-      this.previewed = colours;
+    // Lightings take effect in the order sent, and `cut` comes only when it has changed.
+    light({ cut, ...rest }) {
+      this.unpacking = Promise.all([cut && unpack(cut), this.unpacking]).then(([unpacked]) => {
+        this.lighting = { ...rest, cut: unpacked ?? this.lighting.cut };
+        this.repaint(Boolean(cut));
+      });
     },
+    async repaint(recut) {
+      if (!this.shown || !this.shown.startsWith(this.lighting?.id)) return;
+      const { cut, styles, fade, explosion } = this.lighting;
+      if (recut) this.orbit.setOwners(cut.owners, cut.faces, cut.weights);
+      this.orbit.setStyles(styles, fade, explosion);
+      await this.orbit.redraw(false);
+      if (this.stroke?.done) this.stroke = null;
+      if (this.pointed) this.point(this.pointed.x, this.pointed.y);
+      this.revision++;
+    },
+    reframe() {
+      this.orbit?.reframe();
+    },
+    // Put text at the caret of a box, with spaces around it.
+    type(id, text) {
+      const found = document.getElementById(id);
+      const box = found.querySelector("input") ?? found;
+      const { selectionStart: start, selectionEnd: end, value } = box;
+      const spaced = (/\S$/.test(value.slice(0, start)) ? " " : "") + text + (/^[\s.,?!]/.test(value.slice(end)) ? "" : " ");
+      box.focus();
+      box.setRangeText(spaced, start, end, "end");
+      box.dispatchEvent(new Event("input"));
+    },
+
+    // A drag that starts on the object paints, with a brush. Any other drag moves the camera.
     press(event) {
-      this.pressed = event;
+      if (!this.shown || event.target !== this.$refs.canvas) return;
+      const { offsetX: x, offsetY: y, button, pointerId } = event;
+      this.pressed = button === 0 ? { x, y } : null;
+      if (this.pressed && this.tool !== "click" && this.orbit.at(x, y)) {
+        event.stopPropagation();
+        event.target.setPointerCapture(pointerId);
+        this.stroke = { trail: [], hits: [] };
+        this.dab(x, y);
+      }
     },
-    click({ offsetX: x, offsetY: y }) {
-      const moved = Math.hypot(x - this.pressed.offsetX, y - this.pressed.offsetY);
-      if (this.shown && moved < CLICK_SLACK) this.$emit("pick", this.orbit.slotAt(x, y) ?? -1);
+    move({ offsetX: x, offsetY: y, buttons }) {
+      if (this.pressed && Math.hypot(x - this.pressed.x, y - this.pressed.y) >= CLICK_SLACK) this.pressed = null;
+      if (this.stroke && !this.stroke.done) this.dab(x, y);
+      if (this.shown && !buttons) this.point(x, y);
+      else this.pointed = null;
     },
-    point({ offsetX: x, offsetY: y, buttons }) {
-      const slot = this.shown && !buttons ? this.orbit.slotAt(x, y) : null;
-      this.pointed = slot === null ? null : { slot, place: { left: `${x}px`, top: `${y}px` } };
+    release({ type }) {
+      if (this.stroke && !this.stroke.done) this.finish();
+      else if (this.pressed && type === "pointerup") this.pick(this.pressed.x, this.pressed.y);
+      this.pressed = null;
     },
+    point(x, y) {
+      const hit = this.orbit.at(x, y);
+      this.pointed = hit && { x, y, name: this.lighting?.styles[hit.part]?.name };
+    },
+    pick(x, y) {
+      const hit = this.orbit.at(x, y);
+      if (hit) this.$emit("pick", { position: hit.position, face: hit.face, part: hit.part });
+    },
+    dab(x, y) {
+      const { trail, hits } = this.stroke;
+      const [fromX, fromY] = trail.at(-1) ?? [x, y];
+      const steps = trail.length ? Math.floor(Math.hypot(x - fromX, y - fromY) / (DAB_SPACING * this.size)) : 1;
+      for (let step = 1; step <= steps; step++) {
+        const hit = this.orbit.at(fromX + ((x - fromX) * step) / steps, fromY + ((y - fromY) * step) / steps);
+        if (hit) hits.push(hit);
+      }
+      if (steps) trail.push([x, y], [x, y]); // twice, so that a single dab shows
+    },
+    finish() {
+      const { hits } = Object.assign(this.stroke, { done: true });
+      const radius = (this.size * hits.reduce((sum, hit) => sum + hit.pixel, 0)) / hits.length;
+      this.$emit("stroke", { positions: hits.map((hit) => hit.position), radius, erase: this.tool === "erase" });
+    },
+    steer(event) {
+      if (!this.shown || event.ctrlKey || event.metaKey || event.altKey) return;
+      const [x, y] = [event.target.clientWidth / 2, event.target.clientHeight / 2];
+      if (event.key in NUDGES) this.orbit.nudge(...NUDGES[event.key], event.shiftKey);
+      else if (event.key !== "Enter" && event.key !== " ") return;
+      else if (this.tool === "click") this.pick(x, y);
+      else if (this.orbit.at(x, y)) {
+        this.stroke = { trail: [], hits: [] };
+        this.dab(x, y);
+        this.finish();
+      }
+      event.preventDefault();
+    },
+    shortcut(event) {
+      const [key, held] = [event.key?.toLowerCase(), event.ctrlKey || event.metaKey];
+      // An empty text box has nothing of its own to undo.
+      const typing = event.target.matches?.("input[type=text], textarea") && (!held || event.target.value);
+      if (!this.shown || typing || event.altKey || document.querySelector(".q-menu, .q-dialog")) return;
+      const history = { z: event.shiftKey ? "redo" : "undo", y: "redo" };
+      const command = (held ? history : SHORTCUTS)[key];
+      if (command) this.$emit("command", command);
+      else if (key === "f" && !held) this.reframe();
+      else return;
+      event.preventDefault();
+    },
+
     chooseFiles() {
       this.$refs.files.click();
     },
@@ -130,14 +195,27 @@ export default {
       this.send([...target.files]);
       target.value = ""; // so that the same file can be chosen again
     },
-    send(found) {
-      this.attempt("Uploading and encoding…", async () => {
-        const files = await found;
-        if (files.length) this.$emit("uploaded", (await upload(files, this.maxFiles, this.maxBytes)).id);
-      });
+    async send(files) {
+      if (!files.length) return;
+      this.stopUpload();
+      this.$emit("uploading");
+      const { signal } = (this.uploader = new AbortController());
+      this.sending = { name: files.length > 1 ? `${files.length} files` : files[0].name, percent: 0 };
+      try {
+        const report = (share) => signal.aborted || (this.sending.percent = Math.floor(100 * share));
+        this.$emit("uploaded", await upload(files, this, signal, report));
+      } catch (error) {
+        if (!signal.aborted) this.$emit("failed", error.message);
+      }
+      if (!signal.aborted) this.sending = null;
     },
-    download(exporting, name) {
-      this.attempt("Preparing the download…", () => download(this.object.id, exporting, name));
+    stopUpload() {
+      this.uploader?.abort();
+      this.sending = null;
+    },
+    cancel() {
+      this.stopUpload();
+      this.$emit("command", "cancel");
     },
   },
 };

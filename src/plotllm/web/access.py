@@ -1,15 +1,19 @@
-"""Checks on every request and WebSocket, before the page or the API sees it."""
+"""Where the server listens, and the checks on every request and WebSocket before anything else sees it."""
 
+import ipaddress
+import re
 import secrets
+import socket
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from plotllm.web.limits import MB
-from plotllm.web.problems import refusal
+from plotllm.errors import SettingError
+from plotllm.web.refusals import MB, refusal
 
 HEADERS = {
     # The page may load nothing from elsewhere, nor be framed. Vue needs the two unsafe sources.
@@ -19,6 +23,39 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_TOKEN = re.compile(r"[\w.~-]{16,}", re.ASCII)  # what a URL, a header and a cookie all carry as it is
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    token: str | None
+    other_names: Sequence[str]  # by which clients reach the server, as through a proxy
+
+    def __post_init__(self) -> None:
+        advice = "make one with: python -c 'import secrets; print(secrets.token_urlsafe())'"
+        if self.token is None and (self.other_names or not _is_loopback(self.host)):
+            raise SettingError(f"serving other machines needs --token or PLOTLLM_TOKEN; {advice}")
+        if self.token is not None and not _TOKEN.fullmatch(self.token):
+            raise SettingError(f"a token is 16 or more letters, digits and ._~- marks; {advice}")
+
+    def listen(self) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        try:
+            listener = socket.create_server((self.host, self.port), family=family)
+        except OSError as error:
+            raise SettingError(
+                f"cannot listen there: {error.strerror}; try another --port or --host"
+            ) from error
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # streamed pieces are tiny
+        return listener
+
+    def url(self, listener: socket.socket) -> str:
+        host, port = listener.getsockname()[:2]
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        query = f"?token={self.token}" if self.token else ""
+        return f"http://{f'[{host}]' if ':' in host else host}:{port}/{query}"
 
 
 class Guard:
@@ -74,3 +111,10 @@ class Guard:
 def _host_name(host: str) -> str:
     name, colon, port = host.rpartition(":")
     return (name if colon and port.isdigit() else host).strip("[]")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
