@@ -1,6 +1,7 @@
 """Real servers on loopback, and a real browser."""
 
 import os
+import re
 import shutil
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -14,6 +15,8 @@ from web.sites import TOKEN, Site
 import plotllm
 from benchmarks.server import serving
 from plotllm.examples import write_example
+
+FAULT = re.compile("Content Security|Shader Error|INVALID_")
 
 expect.set_options(timeout=60_000)
 
@@ -111,7 +114,7 @@ def visit(browser):
         page = browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
+        page.on("console", lambda line: FAULT.search(line.text) and faults.append(line.text))
         page.on("request", lambda sent: site.origin not in sent.url and faults.append(sent.url))
         page.goto(site.server.url + path)
         return Person(page)

@@ -13,7 +13,8 @@ from PIL import Image
 
 TOKEN = "a-token-for-the-tests"
 SQUARE_OBJ = (
-    b"mtllib square.mtl\nusemtl paint\nv 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nvt 0 0\nf 1/1 2/1 3/1 4/1\n"
+    b"mtllib square.mtl\nusemtl paint\nv 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nvt 0 0\nvn 0 0 1\n"
+    b"f 1/1/1 2/1/1 3/1/1 4/1/1\n"
 )
 
 

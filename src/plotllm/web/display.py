@@ -24,7 +24,8 @@ from plotllm.files.pieces import Piece, finite_rows, spans
 MAX_DRAWN = 1_000_000  # faces or points; beyond that, a sample of points is drawn
 CLAY = (0.73, 0.75, 0.8)  # the colour of what has none
 _FRAMED = 20_000  # points that the camera's frame is fitted to
-_BULK, _FAR = 0.01, 1.0  # leaving out this share gives the bulk; a point its size away from it is not framed
+_BULK = 0.01  # leaving out this share on each side gives the object's bulk
+_FAR = {"mesh": 1.0, "points": 0.25}  # of the bulk's size: what lies farther from it is not framed
 _MAX_SPACING = 0.05  # of the radius
 
 Json = dict[str, Any]
@@ -34,6 +35,7 @@ Arrays = dict[str, np.ndarray]
 def surface_bytes(shape: Shape) -> bytes:
     """Return a header's length, the header in JSON, and its arrays. Positions are scaled to radius one."""
     centre, radius = frame(shape)
+    outline = (_outline(_framed(shape)) - centre) / radius
     blobs, size = list[bytes | memoryview](), 0
 
     def stored(values: np.ndarray) -> Json:
@@ -65,7 +67,7 @@ def surface_bytes(shape: Shape) -> bytes:
     sample = _sample(shape)
     header = {"centre": centre.tolist(), "radius": radius, "spacing": spacing, "sampled": sample is not None}
     header |= {"rows": len(shape.anchors if sample is None else sample), "batches": batches, "images": images}
-    text = json.dumps(header).encode()
+    text = json.dumps(header | {"outline": outline.tolist()}).encode()
     text += b" " * (-len(text) % 4)
     return b"".join([struct.pack("<I", len(text)), text, *blobs])
 
@@ -85,12 +87,22 @@ def packed_cut(cut: Cut, numbers: Sequence[int]) -> Json:
 
 def frame(shape: Shape) -> tuple[np.ndarray, float]:
     """Return the centre and radius of the object, without any far strays."""
-    xyz = shape.cloud.xyz[:: len(shape.cloud.xyz) // _FRAMED + 1]
-    low, high = np.quantile(xyz, [_BULK, 1 - _BULK], axis=0, method="nearest")
-    reach = _FAR * (high - low).max() or np.inf
-    xyz = xyz[((xyz >= low - reach) & (xyz <= high + reach)).all(axis=1)]
+    xyz = _framed(shape)
     centre = (xyz.min(axis=0) + xyz.max(axis=0)) / 2
     return centre, float(np.linalg.norm(xyz - centre, axis=1).max()) or 1.0
+
+
+def _framed(shape: Shape) -> np.ndarray:
+    xyz = shape.cloud.xyz[:: len(shape.cloud.xyz) // _FRAMED + 1]
+    low, high = np.quantile(xyz, [_BULK, 1 - _BULK], axis=0, method="nearest")
+    reach = _FAR[shape.kind] * (high - low).max() or np.inf
+    return xyz[((xyz >= low - reach) & (xyz <= high + reach)).all(axis=1)]
+
+
+def _outline(xyz: np.ndarray) -> np.ndarray:
+    """Return the farthest point in each of many directions."""
+    directions = np.random.default_rng(0).normal(size=(100, 3))
+    return xyz[np.unique((directions @ (xyz - xyz[0]).T).argmax(axis=1))]
 
 
 def _sample(shape: Shape) -> np.ndarray | None:

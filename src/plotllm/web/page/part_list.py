@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
 from anyio import to_thread
 from nicegui import background_tasks, events, ui
 
@@ -55,7 +56,7 @@ class PartList:
                     "Alone", "Show alone", lambda each: each.show_alone(not each.alone)
                 )
                 self._add_action("Delete", "Take off the list", Editor.delete)
-            self.measures = ui.label().classes("measures")
+            self.measures = ui.label().classes("measures").props('title="In the units of the file"')
         desk.watchers.append(self.refresh)
 
     async def run(self, change: Callable[[Editor], object]) -> None:
@@ -79,7 +80,8 @@ class PartList:
                 if bench is not self.desk.bench:
                     return False
                 if any(each.slots for each in parts):
-                    await self.run(partial(_add_all, parts))
+                    self.desk.report("")
+                    await self.desk.act(partial(_add_all, parts))
                     return True
                 self.desk.report(NO_PARTS)
         finally:
@@ -138,15 +140,19 @@ class PartList:
         await self.run(changes[row.action])
 
 
-def _add_all(parts: list[Selection], editor: Editor) -> None:
-    editor.add(parts, only_free=True)
-    editor.select(each.number for each in editor.entries)
+def _add_all(parts: list[Selection], bench: Workbench) -> None:
+    bench.to_list()
+    bench.editor.add(parts, only_free=True)
+    bench.editor.select(each.number for each in bench.editor.entries)
 
 
 def _measures(part: Selection | None) -> str:
     if part is None or part.size is None:
         return "Click or brush the object to fill this part."
-    return f"{' × '.join(f'{length:.3g}' for length in part.size)}, area {part.area:.3g}, in the file's units"
+    *lengths, area = (
+        np.format_float_positional(each, 3, fractional=False, trim="-") for each in (*part.size, part.area)
+    )
+    return f"Size {' × '.join(lengths)}, area {area}"
 
 
 def _row(entry: Entry, share: float, selected: bool) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from plotllm.files import part_colour
 from plotllm.web.display import Json, frame, packed_cut
 from plotllm.web.page.stage import Pick, Stroke
 
-LIT, FAINT, FADE = 1.0, 0.2, 0.92  # the strength of tints, and how pale all else turns
+LIT, FAINT, FADE = 1.0, 0.2, 0.75  # the strength of tints, and how pale all else turns
 SPREAD = 1.2  # how far the exploded view moves a part, in its distances from the centre
 
 

@@ -7,6 +7,8 @@ import { Surface } from "surface";
 const FIELD_OF_VIEW = 30;
 const HALF_HEIGHT = Math.tan(THREE.MathUtils.degToRad(FIELD_OF_VIEW / 2));
 const MOST_PIXELS = 6e6;
+const NEAREST_FRAME = 0.8;
+const VIEW = new THREE.Vector3(0.55, -0.77, 0.36);
 const UP = new THREE.Vector3(0, 0, 1);
 
 export class Orbit {
@@ -46,10 +48,21 @@ export class Orbit {
     this.reframe();
   }
 
+  // Step back just far enough for the object to clear the toolbars, but leave it room to turn.
   reframe() {
-    this.controls.target.set(0, 0, -0.08); // what is near and low looks lower still
-    this.camera.position.set(0.55, -0.77, 0.36).setLength(1.26 / HALF_HEIGHT);
-    this.controls.update();
+    const { camera, controls, surface } = this;
+    controls.target.set(0, 0, 0);
+    camera.position.copy(VIEW);
+    controls.update();
+    const toCamera = camera.quaternion.clone().invert().multiply(surface.quaternion);
+    const [across, upwards] = [0.88 * camera.aspect, 0.75].map((share) => (share * HALF_HEIGHT) / camera.zoom);
+    let distance = NEAREST_FRAME / HALF_HEIGHT;
+    for (const point of surface.outline) {
+      const { x, y, z } = new THREE.Vector3(...point).applyQuaternion(toCamera);
+      distance = Math.max(distance, z + Math.abs(x) / across, z + Math.abs(y) / upwards);
+    }
+    camera.position.setLength(distance);
+    controls.update();
     this.redraw();
   }
 

@@ -48,10 +48,10 @@ const STORE = `
   layout(location = 1) out vec4 spot;
   void main() {
     vec4 colour = factor;
-    #ifdef HAS_RGB
+    #ifdef PAINTED
       colour.rgb *= vRgb;
     #endif
-    #ifdef HAS_IMAGE
+    #ifdef TEXTURED
       colour *= texture(image, vUv);
     #endif
     #ifdef SEE_THROUGH // glass covers from one to all of each four pixels
@@ -63,13 +63,16 @@ const STORE = `
     #ifdef BALLS // points have no normals
       vec2 across = (2. * gl_PointCoord - 1.) * vec2(1., -1.);
       if (dot(across, across) > 1.) discard;
-      vec3 facing = normalize(vec3(.6 * across, 1.));
-    #elif defined(HAS_NORMAL)
+      vec3 facing = normalize(vec3(across, 1.));
+    #elif defined(SMOOTH)
       vec3 facing = faceforward(normalize(vNormal), vSeen, vNormal);
     #else
       vec3 facing = normalize(cross(dFdx(vSeen), dFdy(vSeen)));
     #endif
     look = vec4(colour.rgb, .5 + .5 * dot(facing, vec3(-.36, .58, .73)));
+    #ifdef BALLS
+      look.a *= clamp(.9 + .45 * (vSeen.z - viewMatrix[3].z), .4, 1.1); // darker with depth
+    #endif
     spot = vec4(vSpot, vRow);
   }
 `;
@@ -92,7 +95,7 @@ const TINT = `${PARTS}
       abs(texelFetch(looks, at + ivec2(2, 0), 0).a - look.a), abs(texelFetch(looks, at + ivec2(0, 2), 0).a - look.a));
     float dark = 1. - smoothstep(.05, .3, max(colour.r, max(colour.g, colour.b)));
     float sheen = dark * (.24 * look.a * look.a * look.a + .2 * smoothstep(.06, .15, crease));
-    shown = vec4(colour * (.3 + .76 * look.a) + sheen, 1.);
+    shown = vec4(colour * (.3 + .7 * look.a) + sheen, 1.);
   }
 `;
 
@@ -131,9 +134,9 @@ export class Paint {
       side: THREE.DoubleSide,
       uniforms: { image: { value: image }, factor: { value: factor }, cutoff: { value: cutoff } },
       defines: {
-        HAS_RGB: "rgb" in attributes,
-        HAS_NORMAL: "normal" in attributes,
-        HAS_IMAGE: Boolean(image),
+        PAINTED: "rgb" in attributes,
+        SMOOTH: "normal" in attributes,
+        TEXTURED: Boolean(image),
         SEE_THROUGH: blend,
         CUT_OUT: cutoff > 0,
         BALLS: points,
