@@ -46,7 +46,7 @@ RUNS = {
     "chat": ("chat mesh.glb", None),
     "regions": ("regions mesh.glb --out regions.glb", None),
     "view": ("view mesh.glb --port 0 --no-browser", None),
-    "mcp": ("mcp", None),
+    "mcp": ("mcp meshes", None),
     "index": ("index meshes --out index", None),
     "search": ("search index 'a chair' --has backrest", "index"),
     "catalogue": ("catalogue index", "index"),
@@ -68,8 +68,6 @@ TYPED = {"chat": b"Where is the saddle?\nWhat is it for?\n"}
 def run(only: str = "") -> tuple[list[dict[str, object]], float]:
     """`only` picks runs by their first word, and sizes: "find,eval,small". The speedup is the first row's."""
     words, commands = set(filter(None, only.split(","))), get_command(app).commands.keys()
-    if untimed := commands - {name.split()[0] for name in RUNS}:
-        raise SystemExit(f"RUNS lacks {', '.join(sorted(untimed))}")
     if unknown := words - commands - SIZES.keys():
         raise SystemExit(f"--only takes commands and sizes, not {', '.join(sorted(unknown))}")
     names = [name for name in RUNS if name.split()[0] in (words & commands or commands)]

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from plotllm.inference.segmentation import Segmentation
 
 from plotllm.data.labelled import LabelledShape, read_part_shards
 from plotllm.model.checkpoints.encoders import load_featuriser, load_segmenter
 from plotllm.model.checkpoints.locating import Source
 from plotllm.model.featuriser import patches_for
+from plotllm.parts.point_finder import Segmentation
 
 EACH = 6  # shapes of a category that was left out
 COMMON = 10  # training shapes, for a category to count as known
