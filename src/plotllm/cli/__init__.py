@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (
     talking.ask,
     asking.find,
+    asking.parts,
     talking.describe,
     talking.chat,
     asking.regions,

@@ -1,4 +1,4 @@
-"""Selecting parts: find and regions."""
+"""Selecting parts: find, parts and regions."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,9 +23,11 @@ def find(
     json: o.Json = False,
     out: o.Out = None,
     separate: o.Separate = False,
-    instances: Annotated[
-        bool, Option("--instances", help="Split each part into its separate pieces.")
-    ] = False,
+    instances: o.Instances = False,
+    only: o.Only = False,
+    upright: o.Upright = False,
+    cap: o.Cap = False,
+    formats: o.Formats = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
@@ -35,14 +37,29 @@ def find(
 ) -> None:
     """Select the part that each phrase describes.
 
-    Many files, or a folder, give JSON Lines; with --out X.jsonl an interrupted run resumes.
+    Many files, or a folder, give JSON Lines. With --out X.jsonl or --out FOLDER, an interrupted run resumes.
     """
     from plotllm.cli.batch import is_batch, run_batch
     from plotllm.cli.job import Job
     from plotllm.progress import note
 
     job = Job(
-        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
+        model,
+        device,
+        dtype,
+        quantize,
+        group_patches,
+        up,
+        json,
+        out or [],
+        separate,
+        engine,
+        finder,
+        columns,
+        only=only,
+        upright=upright,
+        cap=cap,
+        formats=formats or (),
     )
     paths, phrases = _split_arguments(arguments)
 
@@ -64,6 +81,72 @@ def find(
             and (remark := reading_note(each.name, each.meaning, each.confidence))
         ):
             note(f"{each.name}: {remark}")
+        elif each.place:
+            note(f"{each.name}: {each.place}")
+    if found.unsure:
+        note(found.object.doubt)
+
+
+def parts(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Files or folders.")],
+    names: Annotated[
+        str | None, Option(help="Share the object out among these, such as frame,wheel. [default: its own]")
+    ] = None,
+    model: o.ModelName = None,
+    up: o.Up = None,
+    columns: o.Columns = None,
+    json: o.Json = False,
+    out: o.Out = None,
+    separate: o.Separate = False,
+    instances: o.Instances = False,
+    only: o.Only = False,
+    upright: o.Upright = False,
+    cap: o.Cap = False,
+    formats: o.Formats = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    quantize: o.Quantize = None,
+    engine: o.Engine = None,
+    finder: o.Finder = None,
+    group_patches: o.GroupPatches = False,
+) -> None:
+    """Split objects into named parts.
+
+    Many files, or a folder, give JSON Lines. With --out X.jsonl or --out FOLDER, an interrupted run resumes.
+    """
+    from plotllm.cli.batch import is_batch, run_batch
+    from plotllm.cli.job import Job
+    from plotllm.progress import note
+
+    job = Job(
+        model,
+        device,
+        dtype,
+        quantize,
+        group_patches,
+        up,
+        json,
+        out or [],
+        separate,
+        engine,
+        finder,
+        columns,
+        only=only,
+        upright=upright,
+        cap=cap,
+        formats=formats or (),
+    )
+    given = None if names is None else [name.strip() for name in names.split(",") if name.strip()]
+    if given == []:
+        raise SettingError("--names takes names with commas between them, such as frame,wheel,saddle")
+
+    def answer(opened: "Object") -> "Selections":
+        return opened.parts(given).instances if instances else opened.parts(given)
+
+    if is_batch(files, job):
+        return run_batch(files, job, ["parts", given, instances], answer)
+    found = answer(job.open(files[0]))
+    job.show(found, None if json else "\n".join(map(_measured, found)) or "no parts found")
     if found.unsure:
         note(found.object.doubt)
 
@@ -76,6 +159,8 @@ def regions(
     json: o.Json = False,
     out: o.Out = None,
     separate: o.Separate = False,
+    upright: o.Upright = False,
+    cap: o.Cap = False,
     device: o.Device = None,
     dtype: o.Dtype = None,
     quantize: o.Quantize = None,
@@ -87,7 +172,20 @@ def regions(
     from plotllm.cli.job import Job
 
     job = Job(
-        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
+        model,
+        device,
+        dtype,
+        quantize,
+        group_patches,
+        up,
+        json,
+        out or [],
+        separate,
+        engine,
+        finder,
+        columns,
+        upright=upright,
+        cap=cap,
     )
     opened = job.open(file)
     table = opened.to_dict()
@@ -123,3 +221,10 @@ def _summary(selection: "Selection") -> str:
     if not selection.slots:
         return f"{selection.name}: not found" + f" ({selection.text})" * bool(selection.text)
     return f"{selection.name}: {' '.join(map(part_token, selection.slots))}"
+
+
+def _measured(part: "Selection") -> str:
+    if part.size is None:
+        return f"{part.name}: not found"
+    place, size = f"{part.place}, " if part.place else "", " x ".join(f"{each:.3g}" for each in part.size)
+    return f"{part.name}: {place}{part.share:.1%} of the surface, {size}"

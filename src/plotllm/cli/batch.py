@@ -1,4 +1,4 @@
-"""One question put to many files, answered as JSON Lines."""
+"""One question put to many files, answered as JSON Lines and perhaps saved to a folder."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from plotllm.atomic import atomic_path, locked, writing
+from plotllm.cli.export_folder import ExportFolder
 from plotllm.cli.job import Job, print_result
 from plotllm.errors import OutputError, SettingError, ShapeError
 from plotllm.files.kinds import takes_columns
@@ -29,7 +30,8 @@ LINE_START = b'{"settings": '
 
 
 def is_batch(paths: Sequence[Path], job: Job) -> bool:
-    return len(paths) > 1 or _is_folder(paths[0]) or any(out.suffix.lower() == ".jsonl" for out in job.outs)
+    is_listed = job.folder is not None or any(out.suffix.lower() == ".jsonl" for out in job.outs)
+    return is_listed or len(paths) > 1 or _is_folder(paths[0])
 
 
 def _is_folder(path: Path) -> bool:
@@ -40,12 +42,18 @@ def run_batch(
     paths: Sequence[Path], job: Job, question: Any, answer: Callable[["Object"], "Showable"]
 ) -> None:
     """Carry on past a bad file, and exit with 1 if any failed. Answers that --out has are kept."""
-    if len(job.outs) > 1 or job.separate or any(out.suffix.lower() != ".jsonl" for out in job.outs):
+    saving = [job.separate, job.only, job.upright, job.cap]
+    is_lines = len(job.outs) <= 1 and all(out.suffix.lower() == ".jsonl" for out in job.outs)
+    if job.folder is None and (any(saving) or not is_lines):
         raise SettingError(
-            "results for many files go to standard output, or to one --out that ends in .jsonl"
+            "results for many files go to standard output or to one --out that ends in .jsonl; "
+            "to save their parts, give --out a folder"
         )
-    out = job.outs[0] if job.outs else None
+    out, folder = job.outs[0] if job.outs else None, None
     files, unreadable = _files(paths)
+    if job.folder is not None:
+        folder = ExportFolder(job.folder, job, paths, files)
+        out, files, question = folder.answers, folder.files, [question, saving]
     for problem in unreadable:
         note(f"error: {problem}")
     if job.model_name is None and all(file.name.lower().endswith(PACK_SUFFIX) for file in files.values()):
@@ -54,10 +62,16 @@ def run_batch(
     settings = digest([model.name, model.fingerprint(), model.dtype, job.up, question])
     failed = 0
     with locked(out, is_folder=False) if out else nullcontext():
-        done = _resume(out, settings, files, job) if out else set()
+        if folder is not None:
+            folder.read_claims()
+        done = _resume(out, settings, files, job, folder) if out else set()
         with progress("Files", len(files), len(done), show=bool(out) or not sys.stdout.isatty()) as advance:
             for place in (place for place in files if place not in done):
-                row = {"settings": settings, **_answered(files[place], job, answer), "path": place}
+                row = {
+                    "settings": settings,
+                    **_answered(files[place], place, job, answer, folder),
+                    "path": place,
+                }
                 _append(json.dumps(row), out)
                 failed += "error" in row
                 advance(1)
@@ -90,13 +104,16 @@ def _place(file: Path) -> str:
     return str(Path(os.path.realpath(file.parent), file.name))
 
 
-def _answered(file: Path, job: Job, answer: Callable[["Object"], "Showable"]) -> Row:
+def _answered(
+    file: Path, place: str, job: Job, answer: Callable[["Object"], "Showable"], folder: ExportFolder | None
+) -> Row:
     try:
         shape = job.read(file)
-        result = answer(job.model.open(file if shape is None else shape, job.up)).to_dict()
+        answered = answer(job.model.open(file if shape is None else shape, job.up))
+        result = answered.to_dict() | (folder.save(answered, place) if folder else {})
         chosen = {"columns": columns} if (columns := _columns(file, job)) else {}
         return {**result, **chosen, "stamp": file_stamp(file) if shape is None else shape.stamp}
-    except ShapeError as error:
+    except (ShapeError, OutputError) as error:
         note(f"error: {error}")
         return {"file": str(file), "error": str(error), "stamp": None}
 
@@ -119,14 +136,18 @@ def _append(line: str, out: Path | None) -> None:
         file.write(line + "\n")
 
 
-def _resume(out: Path, settings: str, files: dict[str, Path], job: Job) -> set[str]:
+def _resume(
+    out: Path, settings: str, files: dict[str, Path], job: Job, folder: ExportFolder | None
+) -> set[str]:
     """Drop a half-written line and those of failed or changed files. Return the places that are done."""
     rows, is_whole = _read_rows(out, settings)
     kept, done = [], set()
     for row, place in zip(rows, _places(rows, files), strict=True):
         if place is None:
             kept.append(row)
-        elif place not in done and _is_current(row, files[place], job):
+        elif (
+            place not in done and _is_current(row, files[place], job) and (folder is None or folder.has(row))
+        ):
             kept.append(row)
             done.add(place)
     if len(kept) < len(rows) or not is_whole:

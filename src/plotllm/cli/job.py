@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ import plotllm
 from plotllm.atomic import writing
 from plotllm.cli.startup import preload
 from plotllm.errors import OutputError, SettingError
-from plotllm.files import Shape, check_output, read_shape
+from plotllm.files import OUTPUT_SUFFIXES, Shape, check_output, read_shape
 from plotllm.files.formats.columns import chosen_columns
 from plotllm.files.listing import is_pack
 from plotllm.geometry.cloud import Up, parse_up
@@ -37,6 +37,11 @@ class Job:
     engine: str | None = None
     finder: str | None = None
     columns: str | None = None
+    _: KW_ONLY
+    only: bool = False
+    upright: bool = False
+    cap: bool = False
+    formats: Sequence[str] = ()  # of a folder's files
 
     def __post_init__(self) -> None:
         self.up = None if self.up is None else parse_up(self.up)
@@ -44,6 +49,24 @@ class Job:
             chosen_columns(self.columns)
         if self.separate and not self.outs:
             raise SettingError("--separate needs --out, whose name the parts' files start with")
+        if (self.only or self.upright or self.cap) and not self.outs:
+            raise SettingError("--only, --upright and --cap change what is saved, so they need --out")
+        if self.formats and self.folder is None:
+            raise SettingError(
+                "--format is for an --out that is a folder; a file's suffix chooses its format"
+            )
+        self.formats = list(dict.fromkeys(each.lower().removeprefix(".") for each in self.formats or ["glb"]))
+        if unknown := [each for each in self.formats if f".{each}" not in OUTPUT_SUFFIXES]:
+            known = ", ".join(each[1:] for each in OUTPUT_SUFFIXES)
+            raise SettingError(f"--format takes one of {known}, not {unknown[0]!r}")
+
+    @property
+    def folder(self) -> Path | None:
+        """The one --out, if it names a folder."""
+        out = self.outs[0].expanduser() if len(self.outs) == 1 else None
+        if out is None or out.suffix.lower() in (*OUTPUT_SUFFIXES, ".jsonl"):
+            return None
+        return out if os.path.isdir(out) or not out.suffix else None  # noqa: PTH112, which may raise
 
     @cached_property
     def model(self) -> "plotllm.Model":
@@ -89,8 +112,12 @@ class Job:
         elif text is not None:
             print_result(text)
         for out in self.outs:
-            for written in result.save(out, separate=self.separate):
+            for written in self.save(result, out):
                 note(f"wrote {written}")
+
+    def save(self, result: "Showable", out: Path) -> list[Path]:
+        rest = False if self.only else None
+        return result.save(out, separate=self.separate, rest=rest, upright=self.upright, cap=self.cap)
 
 
 def print_result(text: str) -> None:

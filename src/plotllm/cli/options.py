@@ -32,9 +32,17 @@ Columns = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Out = Annotated[
-    list[Path] | None, Option("--out", help="Save as .png, .glb, .ply or .json. May be repeated.")
+    list[Path] | None, Option("--out", help="Save as .png, .glb, .obj, .stl, .ply or .json. May be repeated.")
 ]
 Separate = Annotated[bool, Option("--separate", help="Save each part as a file of its own.")]
+Only = Annotated[bool, Option("--only", help="Save only the parts, without the rest of the object.")]
+Upright = Annotated[bool, Option("--upright", help="Turn it to +Y up in GLB and OBJ, and +Z up in STL.")]
+Cap = Annotated[bool, Option("--cap", help="Close the openings that cutting leaves.")]
+Instances = Annotated[bool, Option("--instances", help="Split each part into its separate pieces.")]
+Formats = Annotated[
+    list[str] | None,
+    Option("--format", help="What an --out folder gets: glb, png, obj, ... May be repeated. [default: glb]"),
+]
 MaxNewTokens = Annotated[int, Option(help="The longest answer.")]
 Temperature = Annotated[float, Option(help="0 is greedy; above that, answers are sampled.")]
 Seed = Annotated[int, Option(help="Makes sampling repeatable.")]
