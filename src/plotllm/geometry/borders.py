@@ -107,7 +107,7 @@ class _Poll:
         self.index = PointIndex(self._moved(xyz, self.facets)) if len(faces) else None
 
     def winners(self, xyz: np.ndarray, facets: np.ndarray) -> np.ndarray:
-        return _heaviest(*self._votes(xyz, facets))
+        return _heaviest(*self._votes(xyz, facets), self.labels.max(initial=0) + 1)
 
     def margins(self, xyz: np.ndarray, facets: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
         """Return the lead of one label over another, from -1 to 1."""
@@ -137,20 +137,19 @@ def _refined(
         samples.xyz[rows],
         samples.labels[rows],
     )
-    todo, is_open = Shards.whole(mesh, np.flatnonzero(mixed)), np.ones(np.count_nonzero(mixed), bool)
+    todo = Shards.whole(mesh, np.flatnonzero(mixed))
     done, halved = [Shards.whole(mesh, np.flatnonzero(near & ~mixed))], [np.zeros(0, np.int64)]
     while len(todo.faces):
         xyz = todo.xyz(mesh)
-        lengths = np.square(xyz[:, NEXT] - xyz).sum(axis=2)
-        is_open &= lengths.max(axis=1) > longest**2
+        edge = np.square(xyz[:, NEXT] - xyz).sum(axis=2).argmax(axis=1)
+        turned = xyz[np.arange(len(edge))[:, None], (edge[:, None] + np.arange(3)) % 3]
+        is_open = _unsettled(points, labels, owners, turned, triangle_areas(xyz), longest)
         done.append(todo.take(~is_open))
-        edge, todo = lengths[is_open].argmax(axis=1), todo.take(is_open)
+        edge, todo = edge[is_open], todo.take(is_open)
         halved.append(todo.edges()[np.arange(len(edge)), edge])
-        turned = xyz[np.flatnonzero(is_open)[:, None], (edge[:, None] + np.arange(3)) % 3]
-        places = np.where(is_open, np.cumsum(is_open) - 1, -1)
-        points, labels, owners, counts, common = _deal(points, labels, owners, places, turned)
+        kept = _deal(points, labels, owners, np.where(is_open, np.cumsum(is_open) - 1, -1), turned[is_open])
+        points, labels, owners = points[:kept], labels[:kept], owners[:kept]
         todo = todo.bisected(edge, np.full(len(edge), 0.5))
-        is_open = (counts > 0) & ((common < 0) | (counts < TELLING))
     edges = np.unique(np.concatenate(halved))
     halvings = Splits(edges, np.full(len(edges), 0.5))
     band, agreed = Shards.joined(done).split(halvings), np.full(len(mixed), -1)
@@ -306,26 +305,68 @@ def _contested(
 
 
 @kernel
+def _unsettled(
+    points: np.ndarray,
+    labels: np.ndarray,
+    owners: np.ndarray,
+    corners: np.ndarray,
+    areas: np.ndarray,
+    longest: float,
+) -> np.ndarray:
+    """Tell which triangles (n, 3, 3), whose first edge is their longest, are too coarse for their samples."""
+    count = len(corners)
+    counts, kinds, found = (
+        np.zeros(count, np.int64),
+        np.zeros(count, np.int64),
+        np.empty((count, 3), np.int64),
+    )
+    low, high = np.full((count, 3), np.inf), np.full((count, 3), -np.inf)  # of each label, along that edge
+    for sample in range(len(points)):
+        row, along, kind = owners[sample], 0.0, 0
+        for axis in range(3):
+            along += (points[sample, axis] - corners[row, 0, axis]) * (
+                corners[row, 1, axis] - corners[row, 0, axis]
+            )
+        while kind < min(kinds[row], 2) and found[row, kind] != labels[sample]:
+            kind += 1
+        found[row, kind], kinds[row] = labels[sample], max(kinds[row], kind + 1)
+        low[row, kind], high[row, kind] = min(low[row, kind], along), max(high[row, kind], along)
+        counts[row] += 1
+    unsettled = np.zeros(count, np.bool_)
+    for row in range(count):
+        square = 0.0
+        for axis in range(3):
+            square += (corners[row, 1, axis] - corners[row, 0, axis]) ** 2
+        # A sliver that one border crosses is cut well as it is, and halving would only make thinner ones.
+        overlap = max(min(high[row, 0], high[row, 1]) - max(low[row, 0], low[row, 1]), 0)
+        is_crossed = kinds[row] == 2 and max(2 * areas[row], overlap) < longest * np.sqrt(square)
+        is_unclear = kinds[row] > 1 or 0 < counts[row] < TELLING
+        unsettled[row] = square > longest**2 and is_unclear and not is_crossed
+    return unsettled
+
+
+@kernel
 def _deal(
     points: np.ndarray, labels: np.ndarray, owners: np.ndarray, places: np.ndarray, corners: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+) -> int:
     """Deal samples to the halves of triangles (n, 3, 3) whose first edge is split, in `bisected`'s order.
 
-    `places` says which triangle each owner is, or -1. Return the samples that remain, with their owners,
-    and for each half its number of samples and their common label or -1.
+    `places` says which triangle each owner is, or -1. The samples that remain move to the front, and
+    their number is returned.
     """
     count = len(corners)
-    normals, middles = np.empty((count, 3)), (corners[:, 0] + corners[:, 1]) / 2
+    normals, middles = np.empty((count, 3)), np.empty((count, 3))
     for row in range(count):
         dot = square = 0.0
         for axis in range(3):
+            middles[row, axis] = (corners[row, 0, axis] + corners[row, 1, axis]) / 2
             median = corners[row, 2, axis] - middles[row, axis]
             dot += median * (corners[row, 1, axis] - corners[row, 0, axis])
             square += median * median
         for axis in range(3):
             median = corners[row, 2, axis] - middles[row, axis]
             normals[row, axis] = (corners[row, 1, axis] - corners[row, 0, axis]) * square - median * dot
-    counts, common, kept = np.zeros(2 * count, np.int64), np.zeros(2 * count, np.int64), 0
+    kept = 0
     for sample in range(len(points)):
         row, side = places[owners[sample]], 0.0
         if row < 0:
@@ -333,17 +374,14 @@ def _deal(
         for axis in range(3):
             side += (points[sample, axis] - middles[row, axis]) * normals[row, axis]
             points[kept, axis] = points[sample, axis]
-        half = row + count if side > 0 else row
-        labels[kept], owners[kept] = labels[sample], half
-        common[half] = labels[kept] if counts[half] == 0 or common[half] == labels[kept] else -1
-        counts[half] += 1
+        labels[kept], owners[kept] = labels[sample], row + count if side > 0 else row
         kept += 1
-    return points[:kept], labels[:kept], owners[:kept], counts, common
+    return kept
 
 
 @kernel
-def _heaviest(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    winners, totals = np.empty(len(labels), np.int32), np.zeros(labels.max() + 1 if len(labels) else 0)
+def _heaviest(labels: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    winners, totals = np.empty(len(labels), np.int32), np.zeros(count)
     for row in range(len(labels)):
         winners[row] = labels[row, 0]
         for voter in range(labels.shape[1]):

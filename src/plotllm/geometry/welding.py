@@ -25,7 +25,7 @@ class Welded:
     @classmethod
     def of(cls, xyz: np.ndarray, faces: np.ndarray, materials: np.ndarray) -> "Welded":
         corners = first_alike(xyz)[faces]
-        normals, areas = _normals(xyz, corners)
+        normals, areas = face_normals(xyz, corners)
         smooth, twins = _spots(corners, len(xyz), materials.astype(np.int32), normals, CREASE)
         joined = components(smooth[:, 0].repeat(2), smooth[:, 1:].ravel(), len(twins))
         facets = joined.astype(np.int32)[smooth[:, 0]]
@@ -61,7 +61,8 @@ def _first_alike(hashes: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _normals(xyz: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def face_normals(xyz: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return unit normals and areas, which are zero for a face that is flat or not finite."""
     normals, areas = np.zeros((len(corners), 3), np.float32), np.zeros(len(corners))
     for face in range(len(corners)):
         a, b, c = corners[face, 0], corners[face, 1], corners[face, 2]

@@ -7,10 +7,9 @@ import numpy as np
 from plotllm.files import Shape
 from plotllm.files.pieces import spans
 from plotllm.geometry.graph import components
-from plotllm.geometry.jit import kernel
 from plotllm.geometry.patches import position_hashes
+from plotllm.geometry.welding import CREASE, face_normals
 
-CREASE = np.cos(np.radians(40))
 VALLEY = np.cos(np.radians(25))  # a concave edge separates parts at a gentler angle
 MOST_CREASED = 250_000  # a denser mesh has rounded edges, and would only be slow
 SAME_AREA = 0.01  # copies of a shell differ by less than this share
@@ -49,22 +48,6 @@ class Shells:
             facet = components(one[smooth], other[smooth], len(faces))
             lump = components(one[convex], other[convex], len(faces))
         return cls(shell, _copies(shell, areas), material, lump, facet, normals, areas)
-
-
-@kernel
-def face_normals(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return unit normals and areas, which are zero for a face that is flat or not finite."""
-    normals, areas = np.zeros((len(faces), 3), np.float32), np.zeros(len(faces))
-    for face in range(len(faces)):
-        a, b, c = vertices[faces[face, 0]], vertices[faces[face, 1]], vertices[faces[face, 2]]
-        ux, uy, uz = b[0] - a[0], b[1] - a[1], b[2] - a[2]
-        vx, vy, vz = c[0] - a[0], c[1] - a[1], c[2] - a[2]
-        x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
-        length = np.sqrt(x * x + y * y + z * z)
-        if 0 < length < np.inf:
-            normals[face, 0], normals[face, 1], normals[face, 2] = x / length, y / length, z / length
-            areas[face] = length / 2
-    return normals, areas
 
 
 def numbered(*labels: np.ndarray) -> np.ndarray:
