@@ -9,7 +9,18 @@ from rich.console import Console
 from rich.table import Table
 
 NAMES = ["geometry", "files", "commands", "questions", "prepare", "training", "evaluation", "server"]
-NAMES += ["views", "masks", "decoding", "loading", "llamacpp", "accuracy", "peaks", "editing", "library"]
+NAMES += [
+    "views",
+    "masks",
+    "exports",
+    "decoding",
+    "loading",
+    "llamacpp",
+    "accuracy",
+    "peaks",
+    "editing",
+    "library",
+]
 
 
 def main() -> None:

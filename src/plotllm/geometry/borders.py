@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plotllm.geometry.graph import components
+from plotllm.geometry.islands import Islands, connected_spots
 from plotllm.geometry.jit import kernel
 from plotllm.geometry.search import PointIndex
 from plotllm.geometry.shards import NEXT, Shards, Splits, pair_names
@@ -21,10 +21,6 @@ LONGEST_EDGE = 4.0  # along a border; a model's own points lie about this far ap
 VOTERS = 24
 TELLING = 6  # samples; a shard with fewer may hide a border between them
 SNAP, MOST_SNAP = 0.4, 0.2  # a cut this near a vertex goes through it, if that is also this share of its edge
-STRIP = 3.0  # the width up to which a label along a crease is taken to have spilt over it
-SPECK = 300.0  # an area
-SPECK_SHARE = 0.1  # of the label's largest island
-MOST_TIDIED = 0.015  # the share of its area that a label may gain or lose by tidying
 
 
 class Samples(NamedTuple):
@@ -62,18 +58,24 @@ def trace_borders(mesh: Welded, labels: np.ndarray, samples: Samples, pins: np.n
     voting, at = voting[contested[voting]], at[contested[voting]]
     spot_labels[voting] = poll.winners(xyz.reshape(-1, 3)[at], facets[at // 3])
 
+    # From here a corner has the number of its island: a connected stretch of one label within a facet.
+    far = np.flatnonzero(~near)
+    islands = connected_spots(np.vstack([spots, mesh.spots.take(far, axis=0)]), spot_labels)
+    island_labels = np.zeros(islands.max() + 1, spot_labels.dtype)
+    island_labels[islands] = spot_labels
     # A large shard whose samples agree is not outvoted at its corners, as where a border follows its edges.
-    voted, areas = spot_labels[spots], triangle_areas(xyz)
-    firm = (areas > (LONGEST_EDGE * spacing) ** 2) & (band.labels[:, 0] >= 0)
-    firm &= (voted != band.labels[:, :1]).all(axis=1)
-    rest = np.flatnonzero(~near)
-    surface = _Surface(np.vstack([spots, mesh.spots[rest]]), np.append(areas, mesh.areas[rest]), spot_labels)
-    tidied = surface.tidied(xyz, mesh.twins, pins, spacing)
-    band = band._replace(labels=np.where(firm[:, None], band.labels[:, :1], tidied[spots]))
+    is_firm = (triangle_areas(xyz) > (LONGEST_EDGE * spacing) ** 2) & ~mixed[band.faces]
+    firm = np.flatnonzero(is_firm & (spot_labels[spots] != own[band.faces, None]).all(axis=1))
+    band = band._replace(labels=islands[spots])
+    band.labels[firm] = len(island_labels) + np.arange(len(firm))[:, None]
+    island_labels = np.append(island_labels, own[band.faces[firm]])
 
-    crossings = _crossings(band, xyz, facets, poll, spacing)
-    cut = band.split(crossings)
-    shard_labels, whole = cut.labels.max(axis=1), tidied[mesh.spots[:, 0]]
+    crossings = _crossings(band, island_labels[band.labels], xyz, poll, spacing)
+    cut, face_islands = band.split(crossings), islands[mesh.spots[:, 0]]
+    found = Islands.of(mesh, cut, island_labels, face_islands[far], mesh.areas[far])
+    given = _given_areas(mesh, own, samples, len(pins))
+    tidied = found.tidied(band.labels, islands[mesh.across_creases()], given, pins, spacing)
+    shard_labels, whole = tidied[cut.labels.max(axis=1)], tidied[face_islands]
     is_pinned = np.ones(len(labels), bool)
     is_pinned[samples.faces[pins[own[samples.faces]] != pins[samples.labels]]] = False
     strayed = is_pinned[cut.faces] & (pins[shard_labels] != pins[own[cut.faces]])
@@ -103,7 +105,7 @@ class _Poll:
         present = np.bincount(mesh.facets[faces], minlength=1) > 0
         side = int(np.cbrt(present.sum())) + 1
         self.homes = 8.0 * np.column_stack(np.unravel_index((np.cumsum(present) - 1).clip(0), (side,) * 3))
-        self.facets = mesh.facets[faces]
+        self.mesh, self.facets = mesh, mesh.facets[faces]
         self.index = PointIndex(self._moved(xyz, self.facets)) if len(faces) else None
 
     def winners(self, xyz: np.ndarray, facets: np.ndarray) -> np.ndarray:
@@ -152,10 +154,7 @@ def _refined(
         todo = todo.bisected(edge, np.full(len(edge), 0.5))
     edges = np.unique(np.concatenate(halved))
     halvings = Splits(edges, np.full(len(edges), 0.5))
-    band, agreed = Shards.joined(done).split(halvings), np.full(len(mixed), -1)
-    agreed[samples.faces] = np.where(mixed[samples.faces], -1, samples.labels)
-    band.labels[:] = agreed[band.faces, None]
-    return band, halvings
+    return Shards.joined(done).split(halvings), halvings
 
 
 def _band_spots(mesh: Welded, band: Shards) -> tuple[np.ndarray, int]:
@@ -168,76 +167,22 @@ def _band_spots(mesh: Welded, band: Shards) -> tuple[np.ndarray, int]:
     return spots, len(mesh.twins) + len(new)
 
 
-class _Surface(NamedTuple):
-    spots: np.ndarray  # (n, 3): the shards near borders, then all other faces
-    areas: np.ndarray
-    labels: np.ndarray  # of each spot
-
-    def tidied(self, xyz: np.ndarray, twins: np.ndarray, pins: np.ndarray, spacing: float) -> np.ndarray:
-        """Return the spots' labels without strips along creases, and without specks."""
-        islands, sizes = _islands(self.spots, self.areas, self.labels)
-        labels = np.zeros(len(sizes), self.labels.dtype)
-        labels[islands] = self.labels
-        totals = np.bincount(labels, sizes)
-        allowed, gained = MOST_TIDIED * totals, np.zeros(len(totals))
-
-        starts = islands[self.spots[: len(xyz)]]
-        ends = starts[:, NEXT]
-        crossed = starts != ends
-        # A border enters and leaves a shard, and is about half as long there as its third edge.
-        spans = np.linalg.norm(xyz[:, NEXT] - xyz, axis=2).clip(max=LONGEST_EDGE * spacing)
-        spans = (np.where(crossed, 0, spans).sum(axis=1, keepdims=True) / 4).repeat(3, axis=1)[crossed]
-        contacts = np.stack([starts[crossed], ends[crossed]])
-        borders = np.bincount(contacts.ravel(), np.tile(spans, 2), len(sizes))
-
-        def absorb(joined: np.ndarray, is_small: np.ndarray) -> None:
-            """Give each small group of islands the label of its largest neighbour, from the smallest up."""
-            areas, owners = np.bincount(joined, sizes), np.zeros(joined.max() + 1, labels.dtype)
-            owners[joined] = labels
-            small, large = np.hstack([joined[contacts], joined[contacts[::-1]]])
-            may = is_small[small] & (areas[large] > areas[small]) & (owners[small] != owners[large])
-            may &= pins[owners[small]] == pins[owners[large]]
-            order = np.flatnonzero(may)[np.lexsort([areas[large[may]], areas[small[may]]])]
-            taken = []
-            for speck, host in dict(zip(small[order].tolist(), large[order].tolist(), strict=True)).items():
-                old, new, area = owners[speck], owners[host], areas[speck]
-                if area - gained[old] <= allowed[old] and area + gained[new] <= allowed[new]:
-                    gained[old], gained[new] = gained[old] - area, gained[new] + area
-                    taken.append((speck, host))
-            for speck, host in reversed(taken):
-                owners[speck] = owners[host]
-            labels[:] = owners[joined]
-
-        absorb(np.arange(len(sizes)), sizes < STRIP * spacing * borders)
-        contacts = np.hstack([contacts, islands[_across_creases(twins)]])
-        alike = contacts[:, labels[contacts[0]] == labels[contacts[1]]]
-        joined = components(alike[0], alike[1], len(sizes))
-        areas, largest, limits = np.bincount(joined, sizes), np.zeros(len(totals)), np.zeros(joined.max() + 1)
-        np.maximum.at(largest, labels, areas[joined])
-        limits[joined] = np.minimum(SPECK * spacing**2, SPECK_SHARE * largest[labels])
-        absorb(joined, areas < limits)
-        return labels[islands]
+def _given_areas(mesh: Welded, own: np.ndarray, samples: Samples, count: int) -> np.ndarray:
+    """Return the area of each label, as the samples have it."""
+    counts = np.bincount(samples.faces, minlength=len(own))
+    sampled = np.bincount(samples.labels, mesh.areas[samples.faces] / counts[samples.faces], count)
+    return sampled + np.bincount(own, mesh.areas * (counts == 0), count)
 
 
-def _across_creases(twins: np.ndarray) -> np.ndarray:
-    """Return pairs (2, n) of spots at one vertex. Where many facets meet, the nearest few in turn will do."""
-    pairs, spots, earlier = [], np.arange(len(twins)), twins
-    for _ in range(3):
-        spots, earlier = spots[earlier >= 0], earlier[earlier >= 0]
-        pairs.append(np.stack([spots, earlier]))
-        earlier = twins[earlier]
-    return np.hstack(pairs)
-
-
-def _crossings(band: Shards, xyz: np.ndarray, facets: np.ndarray, poll: _Poll, spacing: float) -> Splits:
+def _crossings(band: Shards, labels: np.ndarray, xyz: np.ndarray, poll: _Poll, spacing: float) -> Splits:
     """Find where the vote turns along each edge between two labels."""
-    rows, start = np.nonzero(band.labels != band.labels[:, NEXT])
+    (rows, start), facets = np.nonzero(labels != labels[:, NEXT]), poll.mesh.facets[band.faces]
     edges = band.edges()[rows, start]
     once = np.unique(pair_names(edges, facets[rows].astype(np.int64)), return_index=True)[1]
     rows, start, edges = rows[once], start[once], edges[once]
     end = (start + 1) % 3
     ends = np.where(band.vertices[rows, start] < band.vertices[rows, end], [start, end], [end, start])
-    (first, last), (one, other) = xyz[rows, ends], band.labels[rows, ends]
+    (first, last), (one, other) = xyz[rows, ends], labels[rows, ends]
     lengths = np.linalg.norm(last - first, axis=1)
 
     def margins(chosen: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -391,26 +336,3 @@ def _heaviest(labels: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray
         for voter in range(labels.shape[1]):
             totals[labels[row, voter]] = 0
     return winners
-
-
-def _islands(spots: np.ndarray, areas: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Number the spots by connected stretch of one label, and return the area of each."""
-    starts, ends, spot_areas = _like_edges(spots, areas, labels)
-    islands = components(starts, ends, len(labels))
-    return islands, np.bincount(islands, spot_areas)
-
-
-@kernel
-def _like_edges(
-    spots: np.ndarray, areas: np.ndarray, labels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return enough edges to join each triangle's corners of one label, and the area around each spot."""
-    edges, around, count = np.empty((2, 2 * len(spots)), np.int64), np.zeros(len(labels)), 0
-    for row in range(len(spots)):
-        first = count
-        for corner in range(3):
-            start, end = spots[row, corner], spots[row, (corner + 1) % 3]
-            around[start] += areas[row] / 3
-            if labels[start] == labels[end] and count < first + 2:
-                edges[0, count], edges[1, count], count = start, end, count + 1
-    return edges[0, :count], edges[1, :count], around

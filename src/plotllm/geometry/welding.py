@@ -31,6 +31,15 @@ class Welded:
         facets = joined.astype(np.int32)[smooth[:, 0]]
         return cls(xyz, corners, areas, facets, *_spots(corners, len(xyz), facets, normals, -np.inf))
 
+    def across_creases(self) -> np.ndarray:
+        """Return pairs (2, n) of spots at one vertex. Where many facets meet, a few for each will do."""
+        pairs, spots, earlier = [], np.arange(len(self.twins)), self.twins
+        for _ in range(3):
+            spots, earlier = spots[earlier >= 0], earlier[earlier >= 0]
+            pairs.append(np.stack([spots, earlier]))
+            earlier = self.twins[earlier]
+        return np.hstack(pairs)
+
 
 def first_alike(xyz: np.ndarray) -> np.ndarray:
     """Return the first row that has each row's position."""

@@ -1,5 +1,6 @@
 """Carrying scores from the model's points to the user's own points and faces."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -73,6 +74,10 @@ class Lifting:
             low, high = self._shell_limits(samples > INSIDE)
             anchors[: len(low)] = anchors[: len(low)].clip(low, high)
             cloud[: len(faces)] = samples.clip(low[faces], high[faces])
+        if len(faces) and anchors.max() <= INSIDE < samples.max():
+            # A part that is the most of no face still has a mask: the faces that it has most of.
+            shares = np.bincount(faces, cloud[: len(faces)] > INSIDE, len(anchors)) / counts.clip(1)
+            anchors[shares > shares.max() / 2] = INSIDE + 0.01
         return Lifted(anchors, cloud)
 
     def labels(self, labels: np.ndarray) -> Lifted:
@@ -105,7 +110,7 @@ class Lifting:
 
     @cached_property
     def _cloud(self) -> Blend:
-        return self._blend(self.shape.cloud.xyz, self.shape.cloud.rgb, self.shape.cloud_rows())
+        return self._blend(self.shape.cloud.xyz, self.shape.cloud.rgb, self.shape.cloud_rows)
 
     @cached_property
     def _anchors(self) -> Blend:
@@ -113,17 +118,18 @@ class Lifting:
         if self.borders is not None and shape.cloud.rgb is not None:
             rgb = np.full(shape.anchors.shape, np.nan, np.float32)  # not known for a face without samples
             rgb[shape.cloud_rows()] = shape.cloud.rgb
-        return self._blend(shape.anchors, rgb, np.arange(len(shape.anchors)))
+        return self._blend(shape.anchors, rgb, lambda: np.arange(len(shape.anchors)))
 
-    def _blend(self, xyz: np.ndarray, rgb: np.ndarray | None, anchors: np.ndarray) -> Blend:
+    def _blend(self, xyz: np.ndarray, rgb: np.ndarray | None, rows_of: Callable[[], np.ndarray]) -> Blend:
+        """`rows_of` gives each point's anchor, which matters only where borders are heeded."""
         index, step, few = PointIndex(self.xyz), 1 << 15, len(xyz) <= MOST_BLENDED
-        size = len(xyz), BLENDED if few else 1
+        size, anchors = (len(xyz), BLENDED if few else 1), rows_of() if self.borders and few else None
         blend = Blend(np.zeros(size, np.min_scalar_type(len(self.xyz))), np.zeros(size, np.float32))
 
         def fill(start: int) -> None:
             finite = start + np.flatnonzero(finite_rows(xyz[start : start + step]))
             some = self.frame.apply(xyz[finite])
-            if self.borders is None or not few:
+            if self.borders is None or anchors is None:
                 rows, distances = index.nearest(some, size[1])
                 nearness = 1 / (distances + np.float32(1e-9))
             else:

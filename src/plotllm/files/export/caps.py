@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from math import dist
 from typing import NamedTuple
 
 import mapbox_earcut
@@ -139,7 +140,8 @@ def _lids(loops: Sequence[_Loop], xyz: np.ndarray, names: np.ndarray) -> list[Sh
     flat += np.random.default_rng(0).normal(
         0, 1e-9 * np.ptp(flat), flat.shape
     )  # earcut skips points in a line
-    lid = corners[mapbox_earcut.triangulate_float64(flat, ends.astype(np.uint32)).reshape(-1, 3)]
+    ears = mapbox_earcut.triangulate_float64(flat, ends.astype(np.uint32)).reshape(-1, 3)
+    lid = corners[_relaxed(ears.tolist(), (flat @ [1, 1j]).tolist(), xyz[corners].tolist())]
     rim = np.concatenate([pair_names(loop.corners, np.roll(loop.corners, -1)) for loop in loops])
     edges, reverses = pair_names(lid, lid[:, NEXT]).ravel(), pair_names(lid[:, NEXT], lid).ravel()
     if np.array_equal(np.sort(edges[~np.isin(edges, reverses)]), np.sort(rim)) and len(
@@ -154,3 +156,23 @@ def _lids(loops: Sequence[_Loop], xyz: np.ndarray, names: np.ndarray) -> list[Sh
         fans.append(Shards(fan[:, 0], names[fan], xyz[fan], fan))
         fans[-1].vertices[:, 2], fans[-1].weights[:, 2] = -1 - loop.corners[0], loop.centre
     return fans
+
+
+def _relaxed(triangles: list[list[int]], flat: list[complex], xyz: list[list[float]]) -> np.ndarray:
+    """Flip inner edges while that shortens them. Earcut's slivers would pleat a lid whose rim is bent."""
+    apex = {(each[at], each[at - 2]): each[at - 1] for each in triangles for at in range(3)}
+    todo = list(apex)
+
+    def turns_left(a: int, b: int, c: int) -> bool:
+        return ((flat[b] - flat[a]).conjugate() * (flat[c] - flat[a])).imag > 0
+
+    while todo:
+        a, b = todo.pop()
+        c, d = apex.get((a, b)), apex.get((b, a))
+        if c is None or d is None or (c, d) in apex or dist(xyz[c], xyz[d]) >= dist(xyz[a], xyz[b]):
+            continue
+        if turns_left(a, d, c) and turns_left(b, c, d):
+            del apex[a, b], apex[b, a]
+            apex |= {(a, d): c, (d, c): a, (c, a): d, (b, c): d, (c, d): b, (d, b): c}
+            todo += [(a, d), (d, b), (b, c), (c, a)]
+    return np.array([(a, b, c) for (a, b), c in apex.items() if a < min(b, c)], int).reshape(-1, 3)

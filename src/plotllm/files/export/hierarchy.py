@@ -112,7 +112,8 @@ class _Built(Hierarchy):
         parent, above = (None, _IDENTITY) if node.parent is None else self.placed(node.parent)
         pose = self.poses.get(node) if node.pose is None else node.pose
         matrix = None if pose is None else _within(above, pose)
-        if not node.name and matrix is None:
+        is_repeat = node.parent is None or node.name in ("", node.parent.name)
+        if is_repeat and not placing(matrix):
             return parent, above
         entry = {"name": node.name} if node.name else {}
         return self.add(entry | placing(matrix), parent), above if matrix is None else above @ matrix
@@ -225,7 +226,7 @@ class _Kept(Hierarchy):
         elif "mesh" in entry and (
             name := entry.get("name") or self.source["meshes"][entry["mesh"]].get("name")
         ):
-            node["name"] = name
+            node["name"] = str(name)
         return node
 
     def _known(self, entry: Json) -> Json:

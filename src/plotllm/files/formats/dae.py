@@ -84,7 +84,8 @@ class _Document:
             elif self.count(used):
                 name = used.get("name", used.get("id"))
                 own_label = (name if child is used else None) or label
-                yield from self._place(used, matrix @ _local(used), named.child(name), own_label)
+                pose = matrix @ _local(used)
+                yield from self._place(used, pose, named.child(name, pose=pose), own_label)
 
     def _instance(
         self, instance: Element, used: Element, matrix: np.ndarray, named: Node, label: str

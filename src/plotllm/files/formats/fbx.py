@@ -111,7 +111,8 @@ class _Scene:
             scale = np.array(self.properties(parent).get("Lcl Scaling", [1, 1, 1]), dtype=float)
             local[:3, :3] /= np.where(scale == 0, 1, scale)[:, None]
         is_bone = model.values[-1] in ("LimbNode", "Limb", "Root")
-        return above @ local, node.child(_name(model)), bone.child(_name(model)) if is_bone else bone
+        pose = above @ local
+        return pose, node.child(_name(model), pose=pose), bone.child(_name(model)) if is_bone else bone
 
     def _instance(self, model: Record, geometry: Record) -> Piece:
         (mesh, origins, layers), (matrix, node, _) = self.mesh(geometry), self.pose(model)

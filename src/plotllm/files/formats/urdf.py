@@ -64,10 +64,10 @@ class _Robot:
 
     def _pose(self, link: str | None) -> tuple[np.ndarray, Node]:
         if link not in self.joints:
-            return np.eye(4), Node().child(link)
+            return np.eye(4), Node().child(link, pose=np.eye(4))
         parent, origin = self.joints[link]
         matrix, node = self.pose(parent)
-        return matrix @ origin, node.child(link)
+        return matrix @ origin, node.child(link, pose=matrix @ origin)
 
     def _visual(self, visual: Element, matrix: np.ndarray, node: Node) -> Iterator[Piece]:
         used = visual.find("material")

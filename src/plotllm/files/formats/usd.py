@@ -136,7 +136,8 @@ class _Scene:
         check_limits(instances=self.instances)
         local, resets = self.places.GetLocalTransformation(prim)
         matrix = np.array(local).T if resets else above @ np.array(local).T
-        node = parent if prim.IsPseudoRoot() else parent.child(prim.GetDisplayName() or prim.GetName())
+        name = prim.GetDisplayName() or prim.GetName()
+        node = parent if prim.IsPseudoRoot() else parent.child(name, pose=matrix)
         if prim.IsA(UsdSkel.Root):
             self.skeletons.Populate(UsdSkel.Root(prim), Usd.TraverseInstanceProxies())
         if prim.IsA(UsdGeom.PointInstancer):
