@@ -83,6 +83,15 @@ def test_a_capped_part_has_its_volume(shapes, tmp_path, solid, suffix):
     assert len(closed.faces) < 3000
 
 
+def test_narrow_bands_on_long_slivers_keep_their_area(shapes):
+    shape = shapes["rod"]
+    bands = [
+        part(shape, lambda xyz, n=n: np.floor(xyz[:, 2] * 20 + xyz[:, 0] * 9) % 5 == n) for n in range(5)
+    ]
+    cut, shown = Cut.of(shape, bands), [each.cloud_mask.mean() * SOLIDS["rod"].area for each in bands]
+    assert [cut.area(cut.rows(number)) for number in range(5)] == pytest.approx(shown, rel=0.02)
+
+
 def test_openings_that_the_mesh_had_stay_open(tmp_path):
     shape = read_shape(trimesh.creation.revolve([(0.3, -1), (0.3, 1)], sections=24))
     (out,) = save_parts(shape, [part(shape, top)], tmp_path / "a.stl", up="z", cap=True)

@@ -233,7 +233,14 @@ def test_vertex_colours_are_linear(tmp_path):
 def test_the_validator_finds_no_error(arm, van, tmp_path):
     cases, painted = Path(__file__).parent / "cases", trimesh.creation.icosphere(1)
     painted.visual.face_colors = points(80)[1]
-    sources = [arm.save(tmp_path / "arm.gltf"), van.save(tmp_path / "van.gltf"), painted, np.hstack(points())]
+    van.add("nodes", {"children": [0]})  # a parent that is in no scene, as some programs write
+    tree = json.loads(van.save(tmp_path / "van.gltf").read_text()) | {"scenes": [{"nodes": [0]}]}
+    sources = [
+        arm.save(tmp_path / "arm.gltf"),
+        write(tmp_path / "van.gltf", json.dumps(tree)),
+        painted,
+        np.hstack(points()),
+    ]
     names = "skinned_armature.glb shared_child.glb triangle_fan.glb meshopt.glb ktx2_texture.glb y_up.dae"
     sources += [cases / name for name in [*names.split(), "obj_with_texture.zip"]]
     files = []

@@ -1,8 +1,8 @@
 """Cutting a mesh along the borders between labels that are known only at samples.
 
-Faces with several labels are divided until they are small. The vertices near a border take the vote of the
-samples around them on their own facet, so borders are smooth and stop at creases. Specks join their
-surroundings, and every edge between two labels is split where the vote turns.
+Faces near a border are divided until they are small or simple. Their vertices take the vote of the samples
+around them on their own facet, so borders are smooth and stop at creases. Every edge between two labels is
+split where the vote turns, and specks then join their surroundings.
 
 Lengths are in spacings: the side of the square of surface that one sample stands for.
 """
@@ -19,7 +19,6 @@ from plotllm.geometry.welding import Welded, triangle_areas
 
 LONGEST_EDGE = 4.0  # along a border; a model's own points lie about this far apart
 VOTERS = 24
-TELLING = 6  # samples; a shard with fewer may hide a border between them
 SNAP, MOST_SNAP = 0.4, 0.2  # a cut this near a vertex goes through it, if that is also this share of its edge
 
 
@@ -49,26 +48,22 @@ def trace_borders(mesh: Welded, labels: np.ndarray, samples: Samples, pins: np.n
     near = _touching(mesh.spots, contested)
     poll = _Poll(mesh, own, samples, _widened(mesh, _widened(mesh, near)), spacing)
 
-    band, halvings = _refined(mesh, samples, mixed, near, LONGEST_EDGE * spacing)
-    xyz, facets = band.xyz(mesh), mesh.facets[band.faces]
-    spots, count = _band_spots(mesh, band)
-    spot_labels, contested = (np.resize(each, count) for each in (spot_labels, contested))
-    contested[len(mesh.twins) :] = True
-    voting, at = np.unique(spots, return_index=True)
+    voting, at = np.unique(mesh.spots[near], return_index=True)
     voting, at = voting[contested[voting]], at[contested[voting]]
-    spot_labels[voting] = poll.winners(xyz.reshape(-1, 3)[at], facets[at // 3])
+    spot_labels[voting] = poll.winners(mesh.xyz[mesh.corners[near].ravel()[at]], mesh.facets[near][at // 3])
+
+    band, halvings = _refined(mesh, samples, near, spot_labels, poll, LONGEST_EDGE * spacing)
+    xyz, (spots, new) = band.xyz(mesh), _band_spots(mesh, band)
+    spot_labels = np.append(
+        spot_labels, poll.winners(xyz.reshape(-1, 3)[new], mesh.facets[band.faces[new // 3]])
+    )
 
     # From here a corner has the number of its island: a connected stretch of one label within a facet.
     far = np.flatnonzero(~near)
     islands = connected_spots(np.vstack([spots, mesh.spots.take(far, axis=0)]), spot_labels)
     island_labels = np.zeros(islands.max() + 1, spot_labels.dtype)
     island_labels[islands] = spot_labels
-    # A large shard whose samples agree is not outvoted at its corners, as where a border follows its edges.
-    is_firm = (triangle_areas(xyz) > (LONGEST_EDGE * spacing) ** 2) & ~mixed[band.faces]
-    firm = np.flatnonzero(is_firm & (spot_labels[spots] != own[band.faces, None]).all(axis=1))
     band = band._replace(labels=islands[spots])
-    band.labels[firm] = len(island_labels) + np.arange(len(firm))[:, None]
-    island_labels = np.append(island_labels, own[band.faces[firm]])
 
     crossings = _crossings(band, island_labels[band.labels], xyz, poll, spacing)
     cut, face_islands = band.split(crossings), islands[mesh.spots[:, 0]]
@@ -130,41 +125,42 @@ class _Poll:
 
 
 def _refined(
-    mesh: Welded, samples: Samples, mixed: np.ndarray, near: np.ndarray, longest: float
+    mesh: Welded, samples: Samples, near: np.ndarray, spot_labels: np.ndarray, poll: _Poll, longest: float
 ) -> tuple[Shards, Splits]:
-    """Halve the mixed faces until their borders lie in small shards, and their neighbours to match."""
-    rows = np.flatnonzero(mixed[samples.faces])
-    owners, points, labels = (
-        (np.cumsum(mixed) - 1)[samples.faces[rows]],
-        samples.xyz[rows],
-        samples.labels[rows],
-    )
-    todo = Shards.whole(mesh, np.flatnonzero(mixed))
-    done, halved = [Shards.whole(mesh, np.flatnonzero(near & ~mixed))], [np.zeros(0, np.int64)]
+    """Halve the faces near borders until their corners can tell where those run."""
+    rows = np.flatnonzero(near[samples.faces])
+    owners = (np.cumsum(near) - 1)[samples.faces[rows]]
+    points, labels = samples.xyz.take(rows, axis=0), samples.labels[rows]
+    todo = Shards.whole(mesh, np.flatnonzero(near))
+    todo.labels[:] = spot_labels[mesh.spots[todo.faces]]
+    done, halved = [Shards.none()], [np.zeros(0, np.int64)]
     while len(todo.faces):
         xyz = todo.xyz(mesh)
         edge = np.square(xyz[:, NEXT] - xyz).sum(axis=2).argmax(axis=1)
-        turned = xyz[np.arange(len(edge))[:, None], (edge[:, None] + np.arange(3)) % 3]
-        is_open = _unsettled(points, labels, owners, turned, triangle_areas(xyz), longest)
+        turn = np.arange(len(edge))[:, None], (edge[:, None] + np.arange(3)) % 3
+        turned = xyz[turn]
+        is_open = _unsettled(points, labels, owners, turned, todo.labels[turn], triangle_areas(xyz), longest)
         done.append(todo.take(~is_open))
         edge, todo = edge[is_open], todo.take(is_open)
         halved.append(todo.edges()[np.arange(len(edge)), edge])
         kept = _deal(points, labels, owners, np.where(is_open, np.cumsum(is_open) - 1, -1), turned[is_open])
         points, labels, owners = points[:kept], labels[:kept], owners[:kept]
+        middles = poll.winners(turned[is_open, :2].mean(axis=1), mesh.facets[todo.faces])
         todo = todo.bisected(edge, np.full(len(edge), 0.5))
+        todo.labels[todo.labels < 0] = np.tile(middles, 2)
     edges = np.unique(np.concatenate(halved))
     halvings = Splits(edges, np.full(len(edges), 0.5))
     return Shards.joined(done).split(halvings), halvings
 
 
-def _band_spots(mesh: Welded, band: Shards) -> tuple[np.ndarray, int]:
-    """Number the shards' corners as the mesh's spots, and go on counting for new ones. Return how many."""
+def _band_spots(mesh: Welded, band: Shards) -> tuple[np.ndarray, np.ndarray]:
+    """Number the shards' corners as the mesh's spots, and count on for new ones. Return a corner of each."""
     spots = mesh.spots[band.faces[:, None], band.weights.argmax(axis=2)]
     is_new = band.weights.max(axis=2) < 1
     names = pair_names(band.vertices, mesh.facets[band.faces, None].astype(np.int64))
-    new, numbers = np.unique(names[is_new], return_inverse=True)
+    _, first, numbers = np.unique(names[is_new], return_index=True, return_inverse=True)
     spots[is_new] = len(mesh.twins) + numbers
-    return spots, len(mesh.twins) + len(new)
+    return spots, np.flatnonzero(is_new)[first]
 
 
 def _given_areas(mesh: Welded, own: np.ndarray, samples: Samples, count: int) -> np.ndarray:
@@ -255,38 +251,41 @@ def _unsettled(
     labels: np.ndarray,
     owners: np.ndarray,
     corners: np.ndarray,
+    corner_labels: np.ndarray,
     areas: np.ndarray,
     longest: float,
 ) -> np.ndarray:
-    """Tell which triangles (n, 3, 3), whose first edge is their longest, are too coarse for their samples."""
+    """Tell which triangles (n, 3, 3), whose first edge is their longest, are too coarse for their labels."""
     count = len(corners)
-    counts, kinds, found = (
-        np.zeros(count, np.int64),
-        np.zeros(count, np.int64),
-        np.empty((count, 3), np.int64),
-    )
-    low, high = np.full((count, 3), np.inf), np.full((count, 3), -np.inf)  # of each label, along that edge
-    for sample in range(len(points)):
-        row, along, kind = owners[sample], 0.0, 0
-        for axis in range(3):
-            along += (points[sample, axis] - corners[row, 0, axis]) * (
-                corners[row, 1, axis] - corners[row, 0, axis]
-            )
-        while kind < min(kinds[row], 2) and found[row, kind] != labels[sample]:
+    # The first two labels of each, and any others, with how far they reach along that edge.
+    kinds, found = np.zeros(count, np.int64), np.empty((count, 3), np.int64)
+    low, high = np.full((count, 3), np.inf), np.full((count, 3), -np.inf)
+
+    def note(row: int, label: int, x: float, y: float, z: float) -> None:
+        along = (x - corners[row, 0, 0]) * (corners[row, 1, 0] - corners[row, 0, 0])
+        along += (y - corners[row, 0, 1]) * (corners[row, 1, 1] - corners[row, 0, 1])
+        along += (z - corners[row, 0, 2]) * (corners[row, 1, 2] - corners[row, 0, 2])
+        kind = 0
+        while kind < min(kinds[row], 2) and found[row, kind] != label:
             kind += 1
-        found[row, kind], kinds[row] = labels[sample], max(kinds[row], kind + 1)
+        found[row, kind], kinds[row] = label, max(kinds[row], kind + 1)
         low[row, kind], high[row, kind] = min(low[row, kind], along), max(high[row, kind], along)
-        counts[row] += 1
+
+    for sample in range(len(points)):
+        note(owners[sample], labels[sample], points[sample, 0], points[sample, 1], points[sample, 2])
     unsettled = np.zeros(count, np.bool_)
     for row in range(count):
-        square = 0.0
-        for axis in range(3):
-            square += (corners[row, 1, axis] - corners[row, 0, axis]) ** 2
+        square, is_plain, agrees = 0.0, kinds[row] == 1 and areas[row] > longest**2, False
+        for at in range(3):
+            note(row, corner_labels[row, at], corners[row, at, 0], corners[row, at, 1], corners[row, at, 2])
+            square += (corners[row, 1, at] - corners[row, 0, at]) ** 2
+            agrees |= corner_labels[row, at] == found[row, 0]
         # A sliver that one border crosses is cut well as it is, and halving would only make thinner ones.
+        # So is a triangle whose samples agree, where a border only touches a corner or follows an edge.
         overlap = max(min(high[row, 0], high[row, 1]) - max(low[row, 0], low[row, 1]), 0)
-        is_crossed = kinds[row] == 2 and max(2 * areas[row], overlap) < longest * np.sqrt(square)
-        is_unclear = kinds[row] > 1 or 0 < counts[row] < TELLING
-        unsettled[row] = square > longest**2 and is_unclear and not is_crossed
+        is_crossed = max(2 * areas[row], overlap) < longest * np.sqrt(square)
+        is_simple = kinds[row] == 1 or (kinds[row] == 2 and (is_crossed or (is_plain and agrees)))
+        unsettled[row] = square > longest**2 and not is_simple
     return unsettled
 
 

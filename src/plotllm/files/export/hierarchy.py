@@ -168,6 +168,10 @@ class _Kept(Hierarchy):
         self.scenes = [
             self._known(each) | {"nodes": [*dict.fromkeys(each.get("nodes", []))]} for each in scenes
         ]
+        # Some programs list a scene's root among the children of a node that is in no scene.
+        listed = set(self.scenes[self.source.get("scene", 0)]["nodes"])
+        for node in self.nodes:
+            node["children"] = [child for child in node["children"] if child not in listed]
 
     def primitive(self, piece: Piece, holder: Holder) -> Primitive:
         assert piece.origin is not None
