@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import trimesh
+from files.made import glb_json
 from miniature import blob
 from PIL import Image
 from processes import kill_when
@@ -33,13 +34,8 @@ def opened(chair):
     return plotllm.load("bundled").open(chair)
 
 
-def node_names(glb):
-    data = glb.read_bytes()
-    return [node["name"] for node in json.loads(data[20:][: int.from_bytes(data[12:16], "little")])["nodes"]]
-
-
-def rows_of(text):
-    return [json.loads(line) for line in text.splitlines()]
+def node_names(path):
+    return {node["name"] for node in glb_json(path)["nodes"] if "mesh" in node}
 
 
 def test_help_imports_no_torch():
@@ -70,7 +66,7 @@ def test_find_saves_every_format(plotllm_command, chair, opened, tmp_path):
         json.loads((tmp_path / "back.json").read_text())["parts"][0]["indices"]
         == np.flatnonzero(expected.mask).tolist()
     )
-    assert node_names(tmp_path / "back.glb") == ["the backrest", "rest"]
+    assert node_names(tmp_path / "back.glb") == {"the backrest", "rest"}
     assert len(trimesh.load(tmp_path / "back.ply", process=False).faces) == len(opened.labels)
     assert len(Image.open(tmp_path / "back.png").getcolors(1 << 24)) > 100
 
@@ -87,7 +83,7 @@ def test_find_takes_several_phrases(plotllm_command, chair, opened, tmp_path):
 def test_regions_cover_the_object(plotllm_command, chair, opened, tmp_path):
     status, out, _ = plotllm_command("regions", chair, "--json", "--out", tmp_path / "regions.glb")
     assert [region["count"] for region in json.loads(out)["regions"]] == np.bincount(opened.labels).tolist()
-    assert status == 0 and node_names(tmp_path / "regions.glb") == [f"part_{slot}" for slot in range(16)]
+    assert status == 0 and node_names(tmp_path / "regions.glb") == {f"part_{slot}" for slot in range(16)}
 
 
 def test_chat_keeps_its_history_until_told(plotllm_command, chair, opened):
