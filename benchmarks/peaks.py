@@ -29,7 +29,8 @@ def bandwidth(device: torch.device) -> float:
 def least_seconds(
     device: torch.device, operations: float = 0, moved_bytes: float = 0, dtype: torch.dtype = torch.float32
 ) -> float:
-    return max(operations / flops(device, dtype), moved_bytes / bandwidth(device))
+    rate = max(flops(device, dtype), flops(device))  # emulated bfloat16 is no limit: float32 can do its work
+    return max(operations / rate, moved_bytes / bandwidth(device))
 
 
 def run() -> tuple[list[dict[str, object]], float]:

@@ -117,6 +117,16 @@ def test_each_precision_is_close_to_float32(tiny_folder, option, error):
     assert error / 30 < (rounded - exact).norm() / exact.norm() < error
 
 
+def test_four_bits_spare_the_weights_of_large_inputs(tmp_path, cache, monkeypatch):
+    def states(**options):
+        return plotllm.load("bundled", "cpu", **options).open(blob()).respondent.hidden_states(QUESTIONS)[0]
+
+    exact, spared = states(), states(quantize="int4")
+    monkeypatch.setenv("PLOTLLM_CACHE", str(tmp_path / "another"))
+    monkeypatch.setattr("plotllm.engines.gguf_export._importance", lambda *_: {})
+    assert (spared - exact).norm() < 0.9 * (states(quantize="int4") - exact).norm()
+
+
 def test_it_is_converted_once_and_again_when_the_model_or_the_file_changes(tiny_folder, tmp_path, cache):
     folder = shutil.copytree(tiny_folder, tmp_path / "model")
 
