@@ -38,6 +38,10 @@ def node_names(path):
     return {node["name"] for node in glb_json(path)["nodes"] if "mesh" in node}
 
 
+def rows_of(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
 def test_help_imports_no_torch():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "plotllm", "--help"], capture_output=True, text=True
