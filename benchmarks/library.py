@@ -24,14 +24,14 @@ import psutil
 import plotllm
 from benchmarks.timing import seconds
 from plotllm.library import store
-from plotllm.library.entries import Regions, Sighting, Thumbnails
+from plotllm.library.entries import Entry, Regions, Thumbnails
 from plotllm.library.wishes import Described
 from plotllm.parts.vocabulary import singular
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data"
 PARTS = ("wheel", "wing", "tail", "blade")
 TIMED, TOP = 24, 10  # files; hits
-SIZES = (100_000, 1_000_000)
+SIZES, BATCH, NOISE = (100_000, 1_000_000), 20_000, 0.6
 TEXTS = [
     f"a {colour} {kind}"
     for colour in ("red", "small")
@@ -163,48 +163,33 @@ def scale(library: plotllm.Library, scratch: Path) -> list[Row]:
 
 
 def grow(index: Path, library: plotllm.Library, size: int) -> None:
-    """Add assets whose summaries are a real one's plus noise with the real ones' covariance.
-
-    To spare the disk they have no pictures, and only two regions and three sightings.
-    """
+    """Add assets whose summaries are a real one's plus noise with the real ones' covariance."""
     with store.opened(library.index) as real:
-        entries = [real.entry(asset) for _, asset in real.files()]
-    summaries, known = np.stack([each.summary for each in entries]), library.model.eyes.knowledge
-    kinds, biases = known.kind_words.cpu().numpy(), known.kind_biases.cpu().numpy()
-    centred, rng = summaries - summaries.mean(axis=0), np.random.default_rng(size)
-    spread = np.linalg.qr(centred / len(centred) ** 0.5, "r")
-    slim = [
-        replace(
-            each,
-            sightings=dict(list(each.sightings.items())[-3:]),
-            masks=each.masks[-3:, :2],
-            regions=Regions(
-                *(getattr(each.regions, name)[:2] for name in ("words", "scales", "usual")),
-                np.uint8([0, 1]),
-                np.ones(2),
-            ),
-            looks=each.looks[:2],
-            thumbnails=Thumbnails(b"", b""),
-        )
-        for each in entries
-    ]
+        entries = [slim(real.entry(asset)) for _, asset in real.files()]
+    summaries, rng = np.stack([each.summary for each in entries]), np.random.default_rng(size)
+    spread = np.linalg.qr(summaries - summaries.mean(axis=0), "r") * NOISE / len(entries) ** 0.5
     with store.opened(index) as large:
-        for start in range(large.count(), size, 20_000):
-            parents = rng.integers(len(entries), size=min(20_000, size - start))
-            made = (
-                summaries[parents]
-                + 0.6 * rng.standard_normal((len(parents), len(spread)), np.float32) @ spread
-            )
+        for start in range(large.count(), size, BATCH):
+            parents = rng.integers(len(entries), size=min(BATCH, size - start))
+            made = summaries[parents] + rng.standard_normal((len(parents), len(spread)), np.float32) @ spread
             made /= np.linalg.norm(made, axis=1, keepdims=True)
-            baselines = np.log(np.exp(100 * made @ kinds.T + biases).sum(axis=1)).tolist()
             with large.writing():
-                for number, parent, summary, baseline in zip(count(start), parents, made, baselines):
-                    sightings = {
-                        name: Sighting(seen.presence, round(seen.quality * (1 - number % 97 / 500), 3))
-                        for name, seen in slim[parent].sightings.items()
-                    }
-                    entry = replace(slim[parent], summary=summary, baseline=baseline, sightings=sightings)
+                for number, parent, summary in zip(count(start), parents, made):
+                    entry = replace(entries[parent], summary=summary)
                     large.add(f"synthetic/{number:07}", store.Contents(f"{number:07}", "", ""), entry)
+
+
+def slim(entry: Entry) -> Entry:
+    """Keep one region, three sightings and no pictures, so that a million take 4 GB of disk."""
+    regions = entry.regions
+    return replace(
+        entry,
+        sightings=dict(list(entry.sightings.items())[-3:]),
+        masks=np.ones((3, 1), bool),
+        regions=Regions(regions.words[:1], regions.scales[:1], regions.usual[:1], np.uint8([0]), np.ones(1)),
+        looks=entry.looks[:1],
+        thumbnails=Thumbnails(b"", b""),
+    )
 
 
 def search_large(index: Path) -> list[Row]:

@@ -9,8 +9,9 @@ import sentencepiece
 import torch
 from hypothesis import settings
 from miniature import tiny_model
-from small_data import write_named_meshes
+from small_data import write_assets, write_named_meshes
 
+import plotllm
 from plotllm.cli import main
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -118,3 +119,11 @@ def tiny_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def named_meshes(tmp_path_factory):
     return write_named_meshes(tmp_path_factory.mktemp("named") / "meshes")
+
+
+@pytest.fixture(scope="session")
+def indexed(tmp_path_factory):
+    """A folder with `assets` and their `assets.index`, which tests must not change."""
+    home = tmp_path_factory.mktemp("library")
+    assert plotllm.update_index(write_assets(home / "assets"), home / "assets.index").added == 5
+    return home

@@ -98,3 +98,19 @@ def write_part_shards(folder):
         np.savez(folder / f"own-{split}-0.npz", **arrays, rgb=rgb, offsets=np.arange(4) * 2048)
     write(folder / "own.json", entries)
     return folder
+
+
+def write_assets(folder):
+    """Four examples with no names in or on them, so that only their looks can tell, and a red ball."""
+    (folder / "more").mkdir(parents=True)
+    names = {"bicycle": "1.glb", "chair": "2.glb", "mug": "more/3.glb", "airplane": "more/4.glb"}
+    for example, name in names.items():
+        scene = trimesh.Scene()
+        for number, mesh in enumerate(EXAMPLES[example]().geometry.values()):
+            mesh.visual.material.name = "Material"
+            scene.add_geometry(mesh, node_name=f"Cube.{number:03}", geom_name=f"Cube.{number:03}")
+        scene.export(folder / name)
+    ball = trimesh.creation.icosphere(2).export(file_type="obj")
+    (folder / "5.obj").write_text(f"mtllib paint.mtl\nusemtl paint\n{ball}")
+    (folder / "paint.mtl").write_text("newmtl paint\nKd 0.9 0.05 0.05\n")
+    return folder

@@ -24,8 +24,8 @@ def counts(changes):
     return changes.added, changes.moved, changes.removed, changes.unchanged
 
 
-def test_an_asset_takes_under_50_kb(original):
-    assert sum(file.stat().st_size for file in (original / "assets.index").iterdir()) < 5 * 50_000
+def test_an_asset_takes_under_50_kb(indexed):
+    assert sum(file.stat().st_size for file in (indexed / "assets.index").iterdir()) < 5 * 50_000
 
 
 def test_unchanged_moved_and_bad_files_need_no_model(copied):
@@ -81,28 +81,28 @@ def test_bad_files_are_reported_and_passed_over(copied, plotllm_command):
     assert library["cloud.ply"].points == 3000 and library["cloud.ply"].size == pytest.approx([1, 2, 3])
 
 
-def test_a_killed_run_can_be_searched_and_resumed(original, tmp_path):
+def test_a_killed_run_can_be_searched_and_resumed(indexed, tmp_path):
     index = tmp_path / "killed.index"
     kill_when(
-        lambda: is_index(index) and len(plotllm.Library(index)), "index", original / "assets", "--out", index
+        lambda: is_index(index) and len(plotllm.Library(index)), "index", indexed / "assets", "--out", index
     )
     written = len(plotllm.Library(index))
     assert 0 < written < 5 and plotllm.Library(index).search("a bicycle")[0].name == "1.glb"
-    assert counts(plotllm.update_index(original / "assets", index)) == (5 - written, 0, 0, written)
-    assert catalogue(index) == catalogue(original / "assets.index")
+    assert counts(plotllm.update_index(indexed / "assets", index)) == (5 - written, 0, 0, written)
+    assert catalogue(index) == catalogue(indexed / "assets.index")
 
 
-def test_two_processes_write_the_same_index(original, tmp_path):
-    torchrun("index", original / "assets", "--out", tmp_path / "shared.index")
+def test_two_processes_write_the_same_index(indexed, tmp_path):
+    torchrun("index", indexed / "assets", "--out", tmp_path / "shared.index")
 
     def dump(index):
         with closing(sqlite3.connect(index / "library.sqlite")) as db:
             return [line for line in db.iterdump() if "relative" not in line]
 
-    assert dump(tmp_path / "shared.index") == dump(original / "assets.index")
+    assert dump(tmp_path / "shared.index") == dump(indexed / "assets.index")
 
 
-def test_what_would_lose_work_is_refused(copied, original, tmp_path, plotllm_command):
+def test_what_would_lose_work_is_refused(copied, indexed, tmp_path, plotllm_command):
     folder, index = copied
     before, other = catalogue(index), tmp_path / "taught"
     shutil.copytree(GENERAL, other)

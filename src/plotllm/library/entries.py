@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from plotllm.files.picture.palette import part_colour
 
@@ -99,13 +99,14 @@ class Entry:
 
 def _lit(picture: Image.Image, parts: Sequence[np.ndarray]) -> Image.Image:
     """Colour the parts, and fade the rest, keeping the shading of both."""
-    grey = np.asarray(picture.convert("L"), np.float32)[..., None] / 255
-    is_object = grey < 0.96
-    pixels = (0.5 + 0.5 * grey).repeat(3, axis=2) * 255
+    rgb = np.asarray(picture, np.float32) / 255
+    grey = rgb.mean(axis=2, keepdims=True)
+    covered = ((1 - rgb.min(axis=2, keepdims=True) - 0.03) / 0.05).clip(0, 1)  # WebP's white is not clean
+    pixels = (0.48 + 0.3 * rgb + 0.22 * grey) * 255
     for number, part in sorted(enumerate(parts), key=lambda pair: -pair[1].sum()):
-        smooth = Image.fromarray(part.astype(np.uint8) * 255).resize(picture.size, Image.Resampling.BICUBIC)
-        inside = (np.asarray(smooth)[..., None] > 127) & is_object
-        pixels = np.where(inside, (0.65 + 0.4 * grey) * part_colour(number), pixels)
+        mask = Image.fromarray(part.astype(np.uint8) * 255).resize(picture.size, Image.Resampling.BILINEAR)
+        inside = (np.asarray(mask.filter(ImageFilter.GaussianBlur(1.2)))[..., None] / 40 - 2.2).clip(0, 1)
+        pixels += inside * covered * ((0.75 + 0.3 * grey) * part_colour(number) - pixels)
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 

@@ -67,6 +67,8 @@ def update_index(
             model = _prepare(stack, folder, out, model)
             store = stack.enter_context(opened(out))
             todo = _catch_up(store, folder, names, changes)
+            if len(todo) < len(names):  # an update, where all that is left may be bad files
+                todo = _from_first_readable(folder, todo, changes)
         if ranks is not None:
             todo, model = ranks.gather((todo, model))[0]
         if todo:
@@ -185,28 +187,28 @@ def _catch_up(store: Store, folder: Path, names: Sequence[str], changes: Changes
                 if twin := _twin(store, folder / name):
                     twins[name] = twin
                 advance(1)
-    todo = [name for name in stale if name not in twins]
-    if outdated := [*gone, *twins, *(name for name in todo if store.file(name))]:
-        left = {known[1] for name in gone if (known := store.file(name))} - {
-            each for _, each in twins.values()
-        }
-        changes.removed = sum((store.file(name) or (0, 0))[1] in left for name in gone)
+    outdated = {name: known[1] for name in (*gone, *stale) if (known := store.file(name))}
+    if outdated or twins:
         with store.writing():
             for name in outdated:
                 store.unlink(name)
             for name, (stamp, asset) in twins.items():
                 store.link(name, stamp, asset)
             store.prune()
-    changes.moved = len(twins)
+    moved = {asset for _, asset in twins.values()}
+    changes.moved, changes.removed = len(twins), sum(outdated[name] not in moved for name in gone)
+    return [name for name in stale if name not in twins]
 
-    # Bad files are tried on every run, as an extra or a permission may mend them, but load no model.
-    for start, name in enumerate(todo if changes.unchanged or twins else ()):
+
+def _from_first_readable(folder: Path, names: list[str], changes: Changes) -> list[str]:
+    """Bad files are tried on every run, as an extra or a permission may mend them, but load no model."""
+    for start, name in enumerate(names):
         try:
             read_shape(folder / name)
-            return todo[start:]
+            return names[start:]
         except ShapeError as error:
             changes.report(str(error))
-    return [] if changes.unchanged or twins else todo
+    return []
 
 
 def _is_gone(folder: Path, name: str) -> bool:
@@ -283,8 +285,10 @@ def _survey(model: "GeneralModel", file: Path) -> Surveyed:
         if not is_unchanged(file, stamp):
             return f"{file}: changed while it was read; index again when it is whole"
         return contents, survey(model, shape)
-    except (ShapeError, OSError, MemoryError) as error:
-        return f"{file}: {str(error) or 'needs more memory than is free'}"
+    except ShapeError as error:
+        return f"{file}: {error}"
+    except Exception as error:  # one odd file must not stop every run at the same place
+        return f"{file}: could not be indexed ({error!r})"
 
 
 def _write(store: Store, done: Sequence[tuple[str, Surveyed]], changes: Changes) -> None:

@@ -139,7 +139,9 @@ class Library:
 
         query = Query.read(self.model.eyes, text, has, without)
         if like is not None:
-            query = query.like(self.model.eyes, lambda also: self._example(Path(like), also), part, str(like))
+            query = query.like(
+                self.model.eyes, lambda also: self._example(Path(like), also), part, Path(like).name
+            )
         with opened(self.index) as store, store.reading():
             ranked = query.rank(store, top)
             files = sorted(store.names(ranked), key=lambda each: (-ranked[each[1]].score, each[0]))[:top]

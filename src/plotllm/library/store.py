@@ -19,7 +19,7 @@ from plotllm.errors import DataError
 from plotllm.library.entries import Entry, Facts, Regions, Sighting, Thumbnails
 
 DATABASE = "library.sqlite"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # it also stands for the image models, whose vectors an index holds
 BLOCK = 1024  # assets whose signs are stored together
 PAGE = 2000  # rows that one read takes, so that a long listing never holds up a writer
 PATIENCE = 120  # seconds to wait for another process's transaction
