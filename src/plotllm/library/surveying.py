@@ -115,8 +115,9 @@ def _facts(shape: Shape, up: str, seen: Impression, listed: Sequence[Found], col
     low, high = bounds(corners[finite_rows(corners)])
     kind, parts = next(iter(seen.expected.kinds)), [each.title for each in listed]
     colour = f"{COLOURS[colours.argmax()]} " if colours.max() > MAIN_COLOUR else ""
-    *others, last = parts[:CAPTIONED]
-    caption = f"{colour}{kind} with {', '.join(others)} and {last}" if others else f"{colour}{kind}"
+    *others, last = [each for each in parts if each not in ("body", kind)][:CAPTIONED] or [""]
+    telling = f"{', '.join(others)} and {last}" if others else last
+    caption = f"{colour}{kind} with {telling}" if telling else f"{colour}{kind}"
     size = [float(f"{each:.6g}") for each in high - low]
     return Facts(kind, caption[0].upper() + caption[1:], parts, size, len(faces), len(loose), up)
 
