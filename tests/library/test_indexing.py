@@ -112,6 +112,7 @@ def test_what_would_lose_work_is_refused(copied, indexed, tmp_path, plotllm_comm
     for arguments, reason in [
         ((folder, "--out", index, "--model", other), "made with the model general"),
         ((folder, "--out", index, "--model", "bundled"), "bundled cannot index"),
+        ((folder, "--out", index, "--up", "y"), "made without --up"),
         ((folder / "more", "--out", index), "holds one folder"),
         ((tmp_path / "empty", "--out", index), "has no 3D files"),
         ((tmp_path / "missing", "--out", index), "is not a folder"),
@@ -136,6 +137,15 @@ def test_a_newer_or_damaged_index_is_refused_with_the_fix(copied, plotllm_comman
             status, _, err = plotllm_command(*command)
             assert status == 2 and fix in err
         (index / "library.sqlite").write_bytes(b"no database" * 500)
+
+
+def test_an_up_axis_is_remembered_for_files_that_declare_none(tmp_path):
+    box = trimesh.creation.box((1, 2, 3))
+    box.export(tmp_path / "declared.glb")
+    plotllm.update_index(tmp_path, tmp_path / "inside.index", up="-x")
+    box.export(tmp_path / "bare.stl")
+    plotllm.update_index(tmp_path, tmp_path / "inside.index")
+    assert [each.up for each in plotllm.Library(tmp_path / "inside.index")] == ["-x", "y"]
 
 
 def test_the_folder_or_the_index_may_move(copied, tmp_path):

@@ -25,6 +25,9 @@ def index(
         Path, Argument(help="The folder of 3D files, with its subfolders.", show_default=False)
     ],
     out: Annotated[Path, Option(help="The index to make or update.", show_default=False)],
+    up: Annotated[
+        str | None, Option(help="x, y, z, -x, -y or -z, for files that declare none. [default: estimated]")
+    ] = None,
     model: Maker = None,
     device: o.Device = None,
 ) -> None:
@@ -32,7 +35,7 @@ def index(
     from plotllm.library.indexing import update_index
     from plotllm.progress import note
 
-    changes = update_index(folder, out, model, device)
+    changes = update_index(folder, out, model, device, up)
     counts = {
         "indexed": changes.added,
         "moved or copied": changes.moved,

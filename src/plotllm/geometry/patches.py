@@ -139,7 +139,8 @@ def position_hashes(xyz: np.ndarray) -> np.ndarray:
 def lowest_distinct(hashes: np.ndarray, limit: int) -> np.ndarray:
     """Return the rows with the lowest hashes: a random sample that does not depend on row order."""
     rows = np.flatnonzero(hashes <= np.partition(hashes, limit)[limit])
-    if len(np.unique(hashes[rows])) < limit // 2:
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(hashes[rows])))  # far quicker than np.unique
+    if distinct < limit // 2:
         # Piles of one point, such as a depth camera's zeros, must not crowd out the object.
         rows = np.flatnonzero(hashes <= np.unique(hashes)[:limit][-1])
     return rows

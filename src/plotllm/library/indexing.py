@@ -17,6 +17,7 @@ from plotllm.errors import DataError, ModelError, OutputError, ShapeError
 from plotllm.files import read_shape
 from plotllm.files.listing import is_pack, shape_files
 from plotllm.files.source import file_stamp, is_unchanged, legible, searched_again
+from plotllm.geometry.cloud import Up, parse_up
 from plotllm.library.entries import Entry
 from plotllm.library.store import Contents, Store, create, is_index, opened
 from plotllm.progress import note, progress
@@ -53,28 +54,30 @@ def update_index(
     out: str | os.PathLike[str],
     model: str | os.PathLike[str] | None = None,
     device: str | None = None,
+    up: Up | None = None,
 ) -> Changes:
     """Index the 3D files below `folder`, or catch up with what has changed there. Bad files are reported.
 
+    `up` is for files that declare none. It and `model` are recorded, and later updates use them unasked.
     Under `torchrun` every process must call this. The first does the writing, and returns the changes.
     """
     folder, out, changes = Path(folder).expanduser(), Path(out).expanduser(), Changes()
-    ranks = _joined(device)
+    ranks, up = _joined(device), None if up is None else parse_up(up)
     leads, todo = ranks is None or ranks.leads, list[str]()
     with ExitStack() as stack:
         if leads:
             names = _listed(folder, changes)
-            model = _prepare(stack, folder, out, model)
+            model, up = _prepare(stack, folder, out, model, up)
             store = stack.enter_context(opened(out))
             todo = _catch_up(store, folder, names, changes)
             if len(todo) < len(names):  # an update, where all that is left may be bad files
                 todo = _from_first_readable(folder, todo, changes)
         if ranks is not None:
-            todo, model = ranks.gather((todo, model))[0]
+            todo, model, up = ranks.gather((todo, model, up))[0]
         if todo:
             loaded = load_model(model, device if ranks is None else str(ranks.device))
             with progress("Files", len(todo), show=leads) as advance:
-                for done in _rounds(loaded, folder, todo, ranks):
+                for done in _rounds(loaded, folder, todo, up, ranks):
                     if leads:
                         _write(store, done, changes)
                     advance(len(done))
@@ -142,8 +145,10 @@ def _listed(folder: Path, changes: Changes) -> list[str]:
     return names
 
 
-def _prepare(stack: ExitStack, folder: Path, out: Path, model: str | os.PathLike[str] | None) -> str:
-    """Lock the index, and make or check it. Return the model to use."""
+def _prepare(
+    stack: ExitStack, folder: Path, out: Path, model: str | os.PathLike[str] | None, up: Up | None
+) -> tuple[str, Up | None]:
+    """Lock the index, and make or check it. Return the model and the up axis to use."""
     named = None if model is None else identify(model)
     with writing(out):
         is_taken = out.exists() and (not out.is_dir() or any(out.glob("[!.]*")))
@@ -155,11 +160,15 @@ def _prepare(stack: ExitStack, folder: Path, out: Path, model: str | os.PathLike
     relative = Path(os.path.relpath(real, os.path.realpath(out))).as_posix() if is_same_drive else None
     place = {"folder": str(real), "relative": relative}
     if not is_index(out):
-        create(out, (named or identify(None)) | place)
+        create(out, (named or identify(None)) | place | {"up": up})
     with opened(out) as store:
         settings = store.settings()
         named = named or identify(settings["model"])
         check_model(out, settings, named)
+        recorded = settings["up"] and parse_up(settings["up"])
+        if up not in (None, recorded):
+            made = "without --up" if recorded is None else f"with --up {recorded}"
+            raise DataError(f"{out} was made {made}. Leave out --up, or index again with another --out")
         folders = folders_of(out, settings)
         if real not in folders and folders[-1].is_dir():
             raise OutputError(
@@ -168,7 +177,7 @@ def _prepare(stack: ExitStack, folder: Path, out: Path, model: str | os.PathLike
         if settings | named | place != settings:
             with store.writing():
                 store.record(named | place)
-    return named["model"]
+    return named["model"], recorded
 
 
 def _catch_up(store: Store, folder: Path, names: Sequence[str], changes: Changes) -> list[str]:
@@ -246,7 +255,7 @@ def _contents(file: Path, own_digest: str, own_stamp: str, stamp: str) -> Conten
 
 
 def _rounds(
-    model: "GeneralModel", folder: Path, names: Sequence[str], ranks: "Ranks | None"
+    model: "GeneralModel", folder: Path, names: Sequence[str], up: Up | None, ranks: "Ranks | None"
 ) -> Iterator[list[tuple[str, Surveyed]]]:
     """Yield a few files' results at a time, in the order of `names`, whichever process looked at them."""
     import torch
@@ -258,7 +267,7 @@ def _rounds(
     workers = min(threads, MOST_THREADS)
     step = ROUND * (max(ranks.gather(workers)) if ranks else workers)
     pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,))
-    started = (pool.submit(_survey, model, folder / name) for name in names[rank::size])
+    started = (pool.submit(_survey, model, folder / name, up) for name in names[rank::size])
     try:
         running = list(islice(started, step))
         for start in range(0, len(names), step * size):
@@ -272,7 +281,7 @@ def _rounds(
         torch.set_num_threads(threads)
 
 
-def _survey(model: "GeneralModel", file: Path) -> Surveyed:
+def _survey(model: "GeneralModel", file: Path, up: Up | None) -> Surveyed:
     from plotllm.library.surveying import survey
 
     try:
@@ -284,7 +293,7 @@ def _survey(model: "GeneralModel", file: Path) -> Surveyed:
         contents = _contents(file, _digest(file), file_stamp(file), stamp)
         if not is_unchanged(file, stamp):
             return f"{file}: changed while it was read; index again when it is whole"
-        return contents, survey(model, shape)
+        return contents, survey(model, shape, up=up)
     except ShapeError as error:
         return f"{file}: {error}"
     except Exception as error:  # one odd file must not stop every run at the same place

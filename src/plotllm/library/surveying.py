@@ -12,6 +12,7 @@ from torch import Tensor
 
 from plotllm.files import Shape
 from plotllm.files.pieces import bounds, finite_rows
+from plotllm.geometry.cloud import Up
 from plotllm.geometry.colours import COLOURS, colour_names
 from plotllm.inference.model import GeneralModel
 from plotllm.library.entries import MAP_SIDE, Entry, Facts, Regions, Sighting, Thumbnails
@@ -36,9 +37,9 @@ CAPTIONED = 5  # parts
 
 
 @torch.no_grad()
-def survey(model: GeneralModel, shape: Shape, also: Sequence[str] = ()) -> Entry:
-    """`also` are parts to look for, besides those that the object suggests."""
-    placed = model.place(shape, None)
+def survey(model: GeneralModel, shape: Shape, also: Sequence[str] = (), up: Up | None = None) -> Entry:
+    """`also` are parts to look for, besides those that the object suggests. A declared up axis beats `up`."""
+    placed = model.place(shape, None if shape.up_declared else up)
     patches, known = placed.patches, model.eyes.knowledge
     assert patches is not None
     seen, look, sight = model.eyes.observe(shape, patches, placed.aside, QUICK)
