@@ -11,6 +11,7 @@ from rich.table import Table
 NAMES = ["geometry", "files", "commands", "questions", "prepare", "training", "evaluation", "server"]
 NAMES += [
     "views",
+    "chat",
     "masks",
     "exports",
     "decoding",

@@ -60,6 +60,7 @@ RUNS = {
     "score": (f"score scores/eval_s2c_partverse_slots2caption_pred_run1.json --out one.json {QUICK}", "eval"),
     "compare": ("compare scores paper:full --out report.html", "eval"),
     "eval-parts": ("eval-parts meshes --no-changes", None),
+    "eval-chat": ("eval-chat meshes", None),
     "ablate": (f"ablate shards {QUICK} {SHORT} --set data.generated.views={{meshes}}", None),
 }
 TYPED = {"chat": b"Where is the saddle?\nWhat is it for?\n"}

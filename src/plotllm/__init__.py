@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from plotllm.inference.answer import Answer
     from plotllm.inference.chat import Chat
     from plotllm.inference.editor import Editor
+    from plotllm.inference.endpoint import Endpoint
     from plotllm.inference.model import Model, load
     from plotllm.inference.object import Object
     from plotllm.inference.results import Selection, Selections
@@ -29,6 +30,7 @@ _HOMES = {
     "Chat": "inference.chat",
     "Cloud": "geometry.cloud",
     "Editor": "inference.editor",
+    "Endpoint": "inference.endpoint",
     "Library": "library.searching",
     "Model": "inference.model",
     "Object": "inference.object",
@@ -46,6 +48,7 @@ __all__ = [
     "Chat",
     "Cloud",
     "Editor",
+    "Endpoint",
     "Library",
     "Model",
     "Object",

@@ -90,6 +90,8 @@ def test_follow_ups(chair):
     assert chat.ask("Where are the legs?").parts[0].name == "leg"
     assert "leg" in chat.ask("What are they for?").text
     assert len(chat.ask("Just the front ones.").parts[0].instances) == 2
+    chat.find("the backrest")
+    assert "backrest" in chat.ask("What is it for?").text
 
 
 @pytest.mark.parametrize("change", ["turned", "colourless", "sparse"])
@@ -144,7 +146,9 @@ def test_answers_cite_the_true_part(chair, question, part, corner):
     assert (mask & truth)[rows].sum() / (mask | truth)[rows].sum() > 0.8
     inside, sizes = (np.bincount(chair.labels[rows], weights, chair.k) for weights in (truth[rows], None))
     assert set(np.flatnonzero(inside > 0.7 * sizes)) <= set(answer.slots) <= set(np.flatnonzero(inside))
-    assert "".join(chat.stream(question)) == answer.text and chat.last == answer
+    assert "".join(chat.stream(question)) == answer.written and chat.last == answer
+    assert chair.respondent.network.text.tokenizer.decode(answer.token_ids) == answer.written
+    assert answer.corrected == answer.to_dict()["corrected"] == (answer.written != answer.text)
     assert len(chair.ask(question, max_new_tokens=3).token_ids) == 3
 
 

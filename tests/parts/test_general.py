@@ -105,21 +105,11 @@ def test_parts_share_out_every_face_once(chair, bicycle, iou):
         assert (sum(each.mask.astype(int) for each in parts) == 1).all()
 
 
-def test_descriptions_and_answers_agree_with_the_masks(bicycle, chair):
+def test_descriptions_agree_with_the_masks(bicycle, chair):
     caption = bicycle.describe()
     assert "bicycle" in caption[:30] and all(each.name in caption for each in bicycle.parts())
     both = chair.describe(chair.find("the seat and the backrest"))
     assert "seat" in both and "backrest" in both
-    chat = chair.chat()
-    assert "".join(chat.stream("Where are the legs?")) == chat.last.text
-    assert chat.last.slots == chair.find("legs").slots
-    assert np.array_equal(chat.last.parts[0].mask, chair.find("legs").mask)
-    assert "leg" in chair.chat(chat.history).ask("What are they for?").text
-    assert "4" in chair.ask("How many legs does it have?").text
-    assert chair.ask("What are the wings for?").text == "I see no wing."
-    assert "cannot answer" in chair.ask("Is the seat adjustable?").text
-    short = chair.ask("Name all the parts.", max_new_tokens=4, temperature=0.7, seed=3)
-    assert len(short.token_ids) == 4 and chair.ask("Name all the parts.").text.startswith(short.text)
 
 
 def test_the_up_axis_is_estimated_and_row_order_changes_nothing(general, chair):

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from plotllm.cli import asking, evaluation, library, parts, talking, training, view
+from plotllm.cli import asking, assisting, evaluation, library, parts, talking, training, view
 from plotllm.errors import PlotLLMError
 
 app = typer.Typer(
@@ -28,6 +28,7 @@ for command in (
     library.search,
     library.catalogue,
     library.duplicates,
+    assisting.mcp,
     training.prepare,
     training.build_qa,
     training.train,
@@ -36,6 +37,7 @@ for command in (
     app.command()(command)
 app.command("eval")(evaluation.evaluate)
 app.command()(parts.eval_parts)
+app.command()(parts.eval_chat)
 app.command()(evaluation.score)
 app.command()(evaluation.compare)
 app.command()(evaluation.ablate)

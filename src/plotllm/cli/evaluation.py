@@ -25,7 +25,9 @@ JudgeRetries = Annotated[int, Option(min=0, help="For each request.")]
 
 
 def evaluate(
-    data: Annotated[Path, Argument(help="A dataset's folder, or one file of questions.")],
+    data: Annotated[
+        Path, Argument(help="A dataset's folder, one file of questions, or part-labelled meshes.")
+    ],
     model: o.PaperModel = None,
     out: Annotated[Path | None, Option(help="The folder to write. [default: one in runs/evaluation]")] = None,
     only: Annotated[str, Option(help="Among c2s, s2c, objaverse and grin. [default: all present]")] = "",
@@ -55,8 +57,10 @@ def evaluate(
 ) -> None:
     """Evaluate a model on a dataset, beside the paper's numbers. Run it again to resume."""
     import plotllm
+    from plotllm.data.part_meshes import has_face_labels
     from plotllm.evaluation import evaluate as run
     from plotllm.evaluation.benchmark_results import Entry
+    from plotllm.evaluation.mesh_questions import evaluate_on_meshes
     from plotllm.evaluation.question_sets import find_question_sets
     from plotllm.evaluation.tables import print_tables
     from plotllm.progress import note
@@ -68,14 +72,19 @@ def evaluate(
     scoring = _scoring(
         metrics, sbert_model, simcse_model, judge, judge_url, judge_template, judge_workers, judge_retries
     )
-    find_question_sets(data)  # a wrong folder should not have to wait for a 7B model
+    if not (is_meshes := has_face_labels(data)):
+        find_question_sets(data)  # a wrong folder should not have to wait for a 7B model
     ranks = Ranks.join(device)
     # One process leaves an unnamed device to `load`, which knows what the model fits on.
     wanted = ranks.device if ranks.size > 1 else device
     loaded = plotllm.load(
         model or "bundled", wanted, dtype, quantize, engine=engine, group_patches=group_patches
     )
-    if entry := run.evaluate(loaded, data, out, options, scoring, ranks):
+    if is_meshes:
+        entry = evaluate_on_meshes(loaded, data, out, options, scoring) if ranks.leads else None
+    else:
+        entry = run.evaluate(loaded, data, out, options, scoring, ranks)
+    if entry:
         print_tables([entry, Entry.from_paper()])
         note(f"result files and report.html are in {entry.folder}")
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import plotllm
 from plotllm.atomic import writing
@@ -21,6 +21,20 @@ from plotllm.progress import note
 
 if TYPE_CHECKING:
     from plotllm.inference.results import Showable
+
+
+class EndpointOptions(NamedTuple):
+    url: str | None = None
+    model: str | None = None
+    key_variable: str | None = None
+    images: bool = False
+
+    def named(self) -> "plotllm.Endpoint | None":
+        if not any(self):
+            return None
+        if not (self.url and self.model):
+            raise SettingError("a larger model needs both --endpoint URL and --endpoint-model NAME")
+        return plotllm.Endpoint(self.url, self.model, self.key_variable, self.images)
 
 
 @dataclass
@@ -42,6 +56,7 @@ class Job:
     upright: bool = False
     cap: bool = False
     formats: Sequence[str] = ()  # of a folder's files
+    endpoint: EndpointOptions = EndpointOptions()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         self.up = None if self.up is None else parse_up(self.up)
@@ -81,6 +96,7 @@ class Job:
             engine=self.engine,
             finder=self.finder,
             group_patches=self.group_patches,
+            endpoint=self.endpoint.named(),
         )
         note(f"model: {model.name} ({model.summary})")
         return model

@@ -9,6 +9,16 @@ File = Annotated[Path, Argument(help="A 3D file, or a released .pack.npz.", show
 ModelName = Annotated[
     str | None, Option("--model", help="general, bundled, a folder or a hub id. [default: general]")
 ]
+GeneralModel = Annotated[str | None, Option("--model", help="general, or a folder taught from it.")]
+EndpointUrl = Annotated[
+    str | None,
+    Option("--endpoint", help="Let an OpenAI-compatible server answer: http://localhost:11434/v1."),
+]
+EndpointModel = Annotated[str | None, Option(help="The model's name on that server.")]
+EndpointKey = Annotated[
+    str | None, Option("--endpoint-key-variable", help="The environment variable that holds its key.")
+]
+EndpointImages = Annotated[bool, Option("--endpoint-images", help="Also send it pictures of the object.")]
 PaperModel = Annotated[str | None, Option("--model", help="A folder or hub id. [default: bundled]")]
 Finder = Annotated[
     str | None,

@@ -1,4 +1,4 @@
-"""Scoring masks and free wordings: eval-parts."""
+"""Scoring masks and conversation against labels: eval-parts and eval-chat."""
 
 from pathlib import Path
 from typing import Annotated
@@ -44,3 +44,35 @@ def eval_parts(
     print_measures(scores)
     if out:
         write_json(out, scores)
+
+
+def eval_chat(
+    meshes: Annotated[
+        Path, Argument(help="A folder of part-labelled meshes, or of meshes with named parts.")
+    ],
+    model: o.ModelName = None,
+    split: str = "val",
+    out: Annotated[
+        Path | None, Option(help="Also write the scores and every answer to this JSON file.")
+    ] = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    endpoint: o.EndpointUrl = None,
+    endpoint_model: o.EndpointModel = None,
+    endpoint_key: o.EndpointKey = None,
+    endpoint_images: o.EndpointImages = False,
+) -> None:
+    """Score counts, places, false premises, follow-ups and names, in wordings that no model was taught."""
+    import plotllm
+    from plotllm.cli.job import EndpointOptions
+    from plotllm.data.part_meshes import read_part_meshes
+    from plotllm.evaluation.conversation import evaluate_chat
+    from plotllm.evaluation.tables import print_measures
+    from plotllm.records import write_json
+
+    labelled = read_part_meshes(meshes, split)
+    larger = EndpointOptions(endpoint, endpoint_model, endpoint_key, endpoint_images).named()
+    scores, answers = evaluate_chat(plotllm.load(model, device, dtype, endpoint=larger), labelled)
+    print_measures(scores)
+    if out:
+        write_json(out, {"scores": scores, "answers": answers})

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from plotllm.cli import options as o
-from plotllm.errors import PromptError, SettingError
+from plotllm.errors import ModelError, PromptError, SettingError
 
 if TYPE_CHECKING:
     from plotllm import Answer, Object
@@ -33,15 +33,21 @@ def ask(
     engine: o.Engine = None,
     finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
+    endpoint: o.EndpointUrl = None,
+    endpoint_model: o.EndpointModel = None,
+    endpoint_key: o.EndpointKey = None,
+    endpoint_images: o.EndpointImages = False,
 ) -> None:
     """Ask one question about a 3D file."""
-    from plotllm.cli.job import Job
+    from plotllm.cli.job import EndpointOptions, Job
 
     job = Job(
         model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
     )
+    job.endpoint = EndpointOptions(endpoint, endpoint_model, endpoint_key, endpoint_images)
     answer = job.open(file).ask(question, max_new_tokens, temperature, seed)
     job.show(answer, answer.text)
+    _note_how(answer)
 
 
 def describe(
@@ -62,17 +68,22 @@ def describe(
     engine: o.Engine = None,
     finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
+    endpoint: o.EndpointUrl = None,
+    endpoint_model: o.EndpointModel = None,
+    endpoint_key: o.EndpointKey = None,
+    endpoint_images: o.EndpointImages = False,
 ) -> None:
     """Describe an object, or some of its regions.
 
     Many files, or a folder, give JSON Lines; with --out X.jsonl an interrupted run resumes.
     """
     from plotllm.cli.batch import is_batch, run_batch
-    from plotllm.cli.job import Job
+    from plotllm.cli.job import EndpointOptions, Job
 
     job = Job(
         model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
     )
+    job.endpoint = EndpointOptions(endpoint, endpoint_model, endpoint_key, endpoint_images)
     slots = None if parts is None else _parse_slots(parts)
 
     def answer(opened: "Object") -> "Answer":
@@ -101,32 +112,55 @@ def chat(
     engine: o.Engine = None,
     finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
+    endpoint: o.EndpointUrl = None,
+    endpoint_model: o.EndpointModel = None,
+    endpoint_key: o.EndpointKey = None,
+    endpoint_images: o.EndpointImages = False,
 ) -> None:
     """Talk about a 3D file, one question a line.
 
-    /new forgets the conversation and /quit ends it. --out holds the latest answer.
+    /find PHRASE selects a part, /new forgets the conversation and /quit ends it.
+    --out holds the latest answer.
     """
-    from plotllm.cli.job import Job
+    from plotllm.cli.job import EndpointOptions, Job
     from plotllm.progress import note
 
     job = Job(
         model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
     )
-    conversation = job.open(file).chat()
+    job.endpoint = EndpointOptions(endpoint, endpoint_model, endpoint_key, endpoint_images)
+    opened = job.open(file)
+    job.model.warm_up()
+    conversation = opened.chat()
+    # Words that may be corrected are not shown as they come.
+    streams = not (json or opened.speaker.corrects)
     for question in _questions():
-        if question == "/new":
-            conversation.history.clear()
-            continue
         try:
-            for piece in conversation.stream(question, max_new_tokens, temperature=temperature, seed=seed):
-                print("" if json else piece, end="", flush=True)
-        except PromptError as error:
+            if question == "/new":
+                conversation = opened.chat()
+            elif question.startswith("/find "):
+                job.show(conversation.find(question.removeprefix("/find ")), conversation.history[-1][1])
+            else:
+                for piece in conversation.stream(
+                    question, max_new_tokens, temperature=temperature, seed=seed
+                ):
+                    print(piece if streams else "", end="", flush=True)
+                assert conversation.last is not None
+                job.show(conversation.last, "" if streams else conversation.last.text)
+                _note_how(conversation.last)
+        except (PromptError, ModelError) as error:
             if not sys.stdin.isatty():
                 raise
             note(f"error: {error}" + " (/new starts afresh)" * bool(conversation.history))
-        else:
-            assert conversation.last is not None
-            job.show(conversation.last, "")
+
+
+def _note_how(answer: "Answer") -> None:
+    from plotllm.progress import note
+
+    if answer.tools:
+        note(f"tools: {', '.join(dict.fromkeys(map(str, answer.tools)))}")
+    if answer.corrected:
+        note(f'corrected by the mask head; the language model wrote "{answer.written}"')
 
 
 def _parse_slots(text: str) -> list[int]:

@@ -37,9 +37,13 @@ def view(
     engine: o.Engine = None,
     finder: o.Finder = None,
     group_patches: o.GroupPatches = False,
+    endpoint: o.EndpointUrl = None,
+    endpoint_model: o.EndpointModel = None,
+    endpoint_key: o.EndpointKey = None,
+    endpoint_images: o.EndpointImages = False,
 ) -> None:
     """Find, correct and save parts in the browser, and serve the HTTP API."""
-    from plotllm.cli.job import Job
+    from plotllm.cli.job import EndpointOptions, Job
 
     if up and not file:
         raise SettingError("--up needs FILE; the page has a control for the files that it opens")
@@ -62,6 +66,7 @@ def view(
         separate=False,
         engine=engine,
         finder=finder,
+        endpoint=EndpointOptions(endpoint, endpoint_model, endpoint_key, endpoint_images),
     )
     with address.listen() as listener:
         limits, path = Limits(upload_mb, memory_mb, disk_mb), file and file.expanduser().absolute()

@@ -84,7 +84,7 @@ class Respondent:
         )
 
 
-class Conversation:
+class KeptCache:
     """Keeps the cache of a dialogue between its turns, so that the earlier ones are not read again."""
 
     def __init__(self, respondent: Respondent) -> None:

@@ -148,14 +148,13 @@ def evaluate(
     options, scoring, ranks = options or Options(), scoring or Scoring(), ranks or Ranks(model.network.device)
     sets = find_question_sets(data)
     settings = _settings(model, sets, options)
-    name = re.sub(r"[^\w.-]+", "_", "-".join(Path(each).resolve().name for each in (model.name, data)))
-    out = out or DEFAULT_FOLDER / f"{name}-{digest(settings)[:8]}"
-    _check_folder(out, settings)
+    out = out or default_folder(model, data, settings)
+    check_folder(out, settings)
     tasks = _tasks(model, sets, options)
     scores_captions = ranks.leads and any(task.benchmark is not C2S for task in tasks)
     scorer = scoring.scorer(model.device) if scores_captions else None
     with locked(out, leads=ranks.leads):
-        _check_folder(out, settings)  # another evaluation may have run meanwhile
+        check_folder(out, settings)  # another evaluation may have run meanwhile
         ranks.wait()
         if ranks.leads:
             write_json(out / SETTINGS, settings)
@@ -202,7 +201,12 @@ def _settings(model: Model, sets: list[QuestionSet], options: Options) -> dict[s
     }
 
 
-def _check_folder(out: Path, settings: dict[str, Any]) -> None:
+def default_folder(model: Model, data: Path, settings: dict[str, Any]) -> Path:
+    name = re.sub(r"[^\w.-]+", "_", "-".join(Path(each).resolve().name for each in (model.name, data)))
+    return DEFAULT_FOLDER / f"{name}-{digest(settings)[:8]}"
+
+
+def check_folder(out: Path, settings: dict[str, Any]) -> None:
     before = read_json(out / SETTINGS) if (out / SETTINGS).is_file() else None
     if not isinstance(before, dict):
         if out.is_file() or any(out.glob("[!.]*")):

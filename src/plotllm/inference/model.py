@@ -2,6 +2,7 @@
 
 import copy
 import os
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 
+from plotllm.atomic import atomic_path, check_new_folder
 from plotllm.data import packs
 from plotllm.data.shapes import CLOUD_ENDING
 from plotllm.devices import DTYPES, has_fast_bfloat16, pick_device
@@ -23,16 +25,20 @@ from plotllm.files.listing import is_pack
 from plotllm.geometry.cloud import Up, parse_up, up_axis, z_up_rotation
 from plotllm.geometry.partition import Regions, partition
 from plotllm.geometry.patches import Patches
-from plotllm.inference.describer import Describer
+from plotllm.inference.endpoint import Endpoint, EndpointSpeaker
 from plotllm.inference.object import Object
 from plotllm.inference.placement import Placement
-from plotllm.inference.speakers import LanguageModel
+from plotllm.inference.script import ADAPTER
+from plotllm.inference.speakers import LanguageModel, Speaker
+from plotllm.inference.talker import Talker
+from plotllm.inference.tool_speaker import ToolSpeaker
 from plotllm.model.checkpoints.locating import Source
 from plotllm.model.config import ModelConfig
 from plotllm.model.featuriser import patches_for
 from plotllm.parts.clutter import Clutter, find_clutter
 from plotllm.parts.eyes import Eyes, Impression
 from plotllm.parts.knowledge import GENERAL, MANIFEST, Knowledge, knowledge_folder
+from plotllm.parts.looking import SMOLLM, hub_folder
 from plotllm.parts.point_finder import PointFinder, Segmentation
 from plotllm.parts.selecting import Selector
 from plotllm.parts.view_finder import ViewFinder
@@ -56,6 +62,7 @@ def load(
     finder: str | None = None,
     engine: str | None = None,
     group_patches: bool = False,
+    endpoint: Endpoint | None = None,
 ) -> "Model":
     """Load "general", which is the default, "bundled", a folder or a hub id.
 
@@ -64,6 +71,7 @@ def load(
     `finder` is "views", which gives any model the masks of "general", or "points" for its own mask head.
     `engine` is "torch" or "llamacpp"; by default, the faster for `quantize` of those installed.
     `group_patches` is for the paper's grouping-only ablation, whose config does not record it.
+    With an `endpoint`, the larger model there answers for "general". Finding stays on this machine.
     """
     finder = one_of("finder", finder, FINDERS)
     is_general = model is None or knowledge_folder(model) == GENERAL
@@ -74,9 +82,14 @@ def load(
                 f"{source.name} has only the views finder; the bundled model has a point segmenter"
             )
         if quantize or engine:
-            note(f"{source.name} has no language model, so quantize and engine change nothing")
+            note(f"{source.name} does not use quantize or engine, which are for the point models")
         eyes = _eyes(source.fetch("*.safetensors"), pick_device(device), one_of("dtype", dtype, list(DTYPES)))
-        return GeneralModel(eyes, source.name, by_default=model is None)
+        # A finder that was taught new words talks as the general model does.
+        adapter = source.folder / ADAPTER if (source.folder / ADAPTER).is_file() else GENERAL / ADAPTER
+        talker = Talker(adapter, eyes.device, eyes.dtype)
+        return GeneralModel(eyes, talker, source.name, endpoint, by_default=model is None)
+    if endpoint is not None:
+        raise SettingError(f"an endpoint works with the general model's tools, which {source.name} lacks")
     from plotllm.engines.choosing import load_engine  # `general` need not wait for transformers
 
     loaded = load_engine(source, device, dtype, quantize, engine, group_patches)
@@ -135,10 +148,13 @@ class Model(ABC):
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model in plotllm's own format, to a new or empty folder."""
 
-    def download(self) -> None:
-        """Fetch now what the first `open` would."""
+    def download(self, talking: bool = True) -> None:
+        """Fetch now what the first `open` would and, if `talking`, the first question."""
         if self.eyes is not None:
             self.eyes.towers  # noqa: B018
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Load now what the first question would."""
 
     def serving(self, name: str, between_tokens: Callable[[], None]) -> Self:
         """Return this model under another name, with a function that may raise to stop an answer.
@@ -264,15 +280,22 @@ class GeneralModel(Model):
 
     eyes: Eyes
 
-    def __init__(self, eyes: Eyes, name: str, by_default: bool = False) -> None:
+    def __init__(
+        self,
+        eyes: Eyes,
+        talker: Talker,
+        name: str,
+        endpoint: Endpoint | None = None,
+        by_default: bool = False,
+    ) -> None:
         super().__init__(name, ModelConfig(partition="paper"), eyes)
-        self._by_default = by_default
+        self.talker, self.endpoint, self._by_default = talker, endpoint, by_default
+        if endpoint is not None:
+            endpoint.connect()
 
     @property
     def engine(self) -> Engine:
-        raise ModelError(
-            f"{self.name} has no point encoder or language model; use bundled or a released model"
-        )
+        raise ModelError(f"{self.name} has no point encoder; use bundled or a released model")
 
     @property
     def device(self) -> str:
@@ -288,13 +311,31 @@ class GeneralModel(Model):
 
     @property
     def summary(self) -> str:
-        return f"{self.device}, {self.dtype}"
+        own = f"{self.device}, {self.dtype}"
+        return (
+            own
+            if self.endpoint is None
+            else f"{own}; answers by {self.endpoint.model} at {self.endpoint.url}"
+        )
 
     def fingerprint(self) -> str:
-        return self.eyes.fingerprint()
+        voice = self.endpoint and [self.endpoint.url, self.endpoint.model, self.endpoint.images]
+        return digest([self.eyes.fingerprint(), voice or self.talker.fingerprint()])
+
+    def download(self, talking: bool = True) -> None:
+        super().download()
+        if talking and self.endpoint is None:
+            hub_folder(SMOLLM)
+
+    def warm_up(self) -> None:
+        if self.endpoint is None:
+            self.talker.load()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        self.eyes.knowledge.save(Path(folder).expanduser())
+        check_new_folder(folder := Path(folder).expanduser())
+        with atomic_path(folder) as scratch:
+            self.eyes.knowledge.save(scratch)
+            shutil.copyfile(self.talker.adapter, scratch / ADAPTER)
 
     @cached_property
     def _point_model(self) -> PointModel:
@@ -322,7 +363,12 @@ class GeneralModel(Model):
         features = seen.features[seen.cells.of_point[patches.center_rows]]
         regions = partition(patches.centers, features, config.k, config.partition)
         selector = self._viewing(seen, placed, regions)
-        return Object(self.name, config, placed, regions, Describer(selector, seen), selector, True)
+        return Object(self.name, config, placed, regions, self._speaker(), selector, True)
+
+    def _speaker(self) -> Speaker:
+        if self.endpoint is None:
+            return ToolSpeaker(self.talker, self._between_tokens)
+        return EndpointSpeaker(self.endpoint, self._between_tokens)
 
 
 def _up_origin(shape: Shape, up: Up | None) -> str:

@@ -17,7 +17,8 @@ from plotllm.inference.chat import Chat
 from plotllm.inference.editor import Editor
 from plotllm.inference.placement import Divided, Placement
 from plotllm.inference.results import Selection, Selections, Showable
-from plotllm.inference.speakers import LanguageModel, Reply, Speaker
+from plotllm.inference.speakers import LanguageModel, Reply, Speaker, Turn
+from plotllm.inference.tools import Findable, Tools
 from plotllm.model.config import ModelConfig
 from plotllm.model.prompting import (
     ABSENT,
@@ -37,7 +38,7 @@ AGREEMENT = 0.5  # the share of a mask that must lie in the language model's slo
 MOST_NAMES = 100  # that an object is shared out among
 
 
-class Object(Divided, Showable):
+class Object(Findable, Showable):
     """Made by `Model.open`. It is encoded once; saving or drawing it shows its regions."""
 
     def __init__(
@@ -60,8 +61,13 @@ class Object(Divided, Showable):
     @property
     def respondent(self) -> Respondent:
         if not isinstance(self.speaker, LanguageModel):
-            raise ModelError(f"{self.model_name} has no language model")
+            raise ModelError(f"{self.model_name} has no language model that reads points")
         return self.speaker.respondent
+
+    @property
+    def tools(self) -> Tools:
+        """What a chat takes its facts from, for a program or another assistant to call."""
+        return Tools(self)
 
     def ask(
         self, question: str, max_new_tokens: int = 128, temperature: float = 0, seed: int = 0, **sampling: Any
@@ -81,7 +87,8 @@ class Object(Divided, Showable):
         if isinstance(questions, str):
             raise PromptError("ask_many takes a list of questions; for one, use ask")
         decoding, questions = Decoding(max_new_tokens, temperature, seed, **sampling), list(questions)
-        return list(map(self._answer, questions, self.speaker.replies(questions, decoding)))
+        replies = self.speaker.replies([Turn(self, question, decoding) for question in questions])
+        return list(map(self._answer, questions, replies))
 
     @overload
     def find(self, text: str) -> Selection: ...  # type: ignore[overload-overlap]
@@ -134,9 +141,9 @@ class Object(Divided, Showable):
         slots_of = {name: [slot for slot in range(self.k) if said[slot] == name] for name in said}
         return Selections(self, [self.select(slots, name) for name, slots in slots_of.items()])
 
-    def chat(self, history: Sequence[tuple[str, str]] = ()) -> Chat:
+    def chat(self, history: Sequence[tuple[str, str]] = (), selection: Selection | None = None) -> Chat:
         """Start a conversation, or go on with one from its (question, answer) pairs."""
-        return Chat(self.speaker.conversation(), self._answer, history)
+        return Chat(self, self.speaker.conversation(), self._answer, history, selection)
 
     def select(self, slots: Iterable[int], name: str | None = None) -> Selection:
         """Make a selection by hand."""
@@ -216,8 +223,10 @@ class Object(Divided, Showable):
         return self, [self.select([slot], f"part_{slot}") for slot in range(self.k)], self.shape.name
 
     def _answer(self, question: str, reply: Reply) -> Answer:
-        slots = self._known_slots(cited_slots(reply.text))
-        return Answer(reply.text, slots, reply.token_ids, question, self, self.cited)
+        text = reply.correction or reply.text
+        return Answer(
+            text, self._known_slots(cited_slots(text)), reply.token_ids, question, self, reply, self.cited
+        )
 
     def _selection(self, name: str, found: Found) -> Selection:
         cited = cited_slots(name) if only_slots(name) else []

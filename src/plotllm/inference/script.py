@@ -1,12 +1,11 @@
 """What the small language model reads and writes. Training and talking both take it from here.
 
-It has two jobs. It turns a question into calls, such as `count legs`, and it turns the statements that
-the tools then make into sentences. It never sees a question and a fact together, so no wording of the
+It has two jobs. It turns a question into calls, such as `count legs`, and it turns each statement that
+the tools then make into a sentence. It never sees a question and a fact together, so no wording of the
 question can change a fact.
 """
 
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from plotllm.model.prompting import PART
@@ -18,10 +17,11 @@ VERBS = (
     *("unknown", "again", "help", "thanks"),
 )
 # What a call may name without copying it from the question. `asked` is the part that the question describes.
-IT, THIS, OTHER, OBJECT, ASKED = POINTERS = "it", "this", "other", "object", "asked"
+# `find rest | legs` is everything but the legs.
+IT, THIS, OTHER, OBJECT, ASKED, REST = POINTERS = "it", "this", "other", "object", "asked", "rest"
 ADAPTER = "talker.safetensors"  # in a model's folder
 AND, THEN = "|", ";"  # between the parts of a call, and between calls
-STATEMENTS, QUESTION, END = 0, 1, 2  # the special tokens that open each job's text, and that end any text
+STATEMENT, QUESTION, END = 0, 1, 2  # the special tokens that open each job's text, and that end any text
 # The facts that admit a limit.
 CANNOT, NOT_SURE, NOT_UNDERSTOOD = "cannot tell", "not sure", "do not understand"
 
@@ -40,6 +40,9 @@ class Statement(NamedTuple):
 
     kind: str
     facts: tuple[str, ...] = ()
+
+    def brief(self) -> str:
+        return " " + f" {AND} ".join([self.kind, *self.facts])
 
 
 class Question(NamedTuple):
@@ -68,7 +71,3 @@ class Question(NamedTuple):
 def read_calls(text: str) -> list[Call]:
     calls = [each.strip().partition(" ") for each in text.split(THEN) if each.strip()]
     return [Call(verb, tuple(filter(None, map(str.strip, rest.split(AND))))) for verb, _, rest in calls]
-
-
-def brief(statements: Sequence[Statement]) -> str:
-    return "".join(f" {f' {AND} '.join([each.kind, *each.facts])}\n" for each in statements)

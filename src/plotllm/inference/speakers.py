@@ -1,42 +1,70 @@
-"""What answers questions: a language model behind the object's prefix, checked where it is a small one."""
+"""What answers questions, and the point models' speaker: a language model behind the object's prefix."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from plotllm.engines.decoding import Decoding, Request
-from plotllm.engines.respondent import Conversation, Respondent
+from plotllm.engines.respondent import KeptCache, Respondent
 from plotllm.geometry.colours import COLOURS
-from plotllm.model.prompting import ABSENT, CITATION, COLOURLESS, UNSURE, cite
+from plotllm.inference.results import Selection
+from plotllm.inference.tools import Findable, ToolUse
+from plotllm.model.prompting import ABSENT, CITATION, COLOURLESS, UNSURE, check_question, cite, list_slots
 from plotllm.parts.finder import Found
 from plotllm.parts.point_finder import CORNER
 from plotllm.parts.selecting import Selector
 
 COLOUR_ANSWER = re.compile(rf"The (?P<name>[\w -]+) is (?:{'|'.join(COLOURS)})\.|{re.escape(COLOURLESS)}")
 LONGEST = 200  # characters of a question that the head reads, so that they fit in any context
+POINTING = re.compile(
+    r"\b(?:it|this|that|they|them|these|those)(?: (?:one|part)s?)?\b"
+    r"(?! (?:3d|object|model|shape|thing|have|has))",
+    re.IGNORECASE,
+)
 GUESS = f"{UNSURE} Perhaps, "
 
 
+# What a turn was about: some parts, or none for the whole object, or None if it was small talk.
+Topic = Sequence[Selection] | None
+
+
 class Reply(NamedTuple):
-    text: str
+    text: str  # as the model wrote it
     token_ids: list[int]
+    correction: str | None = None
+    tools: Sequence[ToolUse] = ()
+    parts: Sequence[Selection] | None = None  # that the text cites, if the speaker knows their masks
+    topic: Topic = None
 
 
-# Takes a dialogue that ends in a question, and refuses a bad one at once. Yields the reply as it grows.
-Turn = Callable[[Sequence[str], Decoding], Iterator[Reply]]
+class Turn(NamedTuple):
+    whole: Findable
+    question: str
+    decoding: Decoding
+    history: Sequence[tuple[str, str]] = ()
+    # Of the earlier turns and the selection, in their order. A turn that is known only as text is given so.
+    topics: Sequence[Topic | tuple[str, str]] = ()
+    selection: Selection | None = None
+    streaming: bool = False
+
+
+# Refuses a bad question at once. Yields the reply as it grows.
+Conversation = Callable[[Turn], Iterator[Reply]]
 
 
 class Speaker(ABC):
-    @abstractmethod
-    def replies(self, questions: Sequence[str], decoding: Decoding) -> list[Reply]:
+    corrects = False  # whether an answer's text may differ from what the model wrote
+
+    def replies(self, turns: Sequence[Turn]) -> list[Reply]:
         """Answer each question alone."""
+        growing = list(map(self.conversation(), turns))
+        return [list(each)[-1] for each in growing]
 
     @abstractmethod
-    def conversation(self) -> Turn:
+    def conversation(self) -> Conversation:
         """Return what answers the turns of one chat."""
 
 
@@ -49,35 +77,44 @@ class LanguageModel(Speaker):
 
     def __init__(self, respondent: Respondent, checker: Selector | None) -> None:
         self.respondent, self._checker, self._text = respondent, checker, respondent.network.text
+        self.corrects = checker is not None
 
-    def replies(self, questions: Sequence[str], decoding: Decoding) -> list[Reply]:
-        answers = self.respondent.answers([self.respondent.request([each], decoding) for each in questions])
-        return [self._reply(*pair, decoding) for pair in zip(questions, answers, strict=True)]
+    def replies(self, turns: Sequence[Turn]) -> list[Reply]:
+        requests = [self.respondent.request([each.question], each.decoding) for each in turns]
+        answers = self.respondent.answers(requests)
+        return [self._reply(turn.question, ids) for turn, ids in zip(turns, answers, strict=True)]
 
-    def conversation(self) -> Turn:
-        cache = Conversation(self.respondent)
+    def conversation(self) -> Conversation:
+        cache = KeptCache(self.respondent)
 
         def growing(question: str, request: Request) -> Iterator[Reply]:
             ids = []
             for token in cache.tokens(request):
                 ids.append(token)
-                if self._checker is None:
-                    yield partial(self._text.tokenizer.decode(ids), ids)
-            reply = self._reply(question, ids, request.decoding)
-            for count in range(1, len(reply.token_ids) if self._checker else 0):
-                yield partial(self._text.tokenizer.decode(reply.token_ids[:count]), reply.token_ids[:count])
-            yield reply
+                yield partial(self._text.tokenizer.decode(ids), ids)
+            yield self._reply(question, ids)
 
-        return lambda turns, decoding: growing(turns[-1], self.respondent.request(turns, decoding))
+        def checked(turn: Turn) -> Iterator[Reply]:
+            check_question(turn.question)
+            question, earlier = _pointed(turn), [text for each in turn.history for text in each]
+            return growing(question, self.respondent.request([*earlier, question], turn.decoding))
 
-    def _reply(self, question: str, ids: list[int], decoding: Decoding) -> Reply:
+        return checked
+
+    def _reply(self, question: str, ids: list[int]) -> Reply:
         text = self._text.tokenizer.decode(ids)
         if self._checker is None or ids[-1] != self._text.stop_id:
-            return Reply(text, ids)
-        if (revised := _grounded(self._checker, question, text)) != text:
-            turn = self._text.dialogue(["?", revised])
-            ids = list(compress(turn.ids, turn.labelled))[: decoding.max_new_tokens]
-        return Reply(self._text.tokenizer.decode(ids), ids)
+            return Reply(text, ids, topic=[])
+        revised = _grounded(self._checker, question, text)
+        return Reply(text, ids, None if revised == text else revised, topic=[])
+
+
+def _pointed(turn: Turn) -> str:
+    """A point model knows a selection only by its tokens, so they stand in for "it" while it is the topic."""
+    selection = turn.selection
+    if selection is None or not selection.slots or turn.topics[-1] != [selection]:
+        return turn.question
+    return POINTING.sub(list_slots(selection.slots), turn.question, count=1)
 
 
 def partial(text: str, ids: list[int]) -> Reply:
@@ -85,7 +122,7 @@ def partial(text: str, ids: list[int]) -> Reply:
     return Reply(text.rstrip("\ufffd").rstrip(), ids)
 
 
-def colour_sentence(colours: np.ndarray | None, subject: Found | None) -> str:
+def _colour_sentence(colours: np.ndarray | None, subject: Found | None) -> str:
     if colours is None:
         return COLOURLESS
     if subject is not None and not subject.mask.any():
@@ -103,7 +140,7 @@ def _grounded(checker: Selector, question: str, answer: str) -> str:
     layout = checker.finder.layout
     if colour := COLOUR_ANSWER.fullmatch(answer):
         subjects = checker.find([colour["name"]]) if colour["name"] else asked()
-        return colour_sentence(layout.surface.colours, subjects[0] if subjects else None)
+        return _colour_sentence(layout.surface.colours, subjects[0] if subjects else None)
     citations = [CITATION.fullmatch(each) for each in answer.removeprefix(GUESS).split("; ")]
     names = [each["name"] for each in citations if each and each["name"]]
     if len(names) < len(citations) and answer != ABSENT:

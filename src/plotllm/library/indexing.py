@@ -260,7 +260,7 @@ def _rounds(
     """Yield a few files' results at a time, in the order of `names`, whichever process looked at them."""
     import torch
 
-    model.download()
+    model.download(talking=False)
     rank, size = (ranks.rank, ranks.size) if ranks else (0, 1)
     threads = torch.get_num_threads()
     # A file on each core is faster than all cores on each file, and rounds alike however many there are.

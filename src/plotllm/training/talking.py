@@ -53,7 +53,7 @@ class TalkTraining:
     def losses(self, step: int) -> Iterator[Tensor]:
         logits, wanted, is_call = self._scored(f"{self._recipe.seed}/{step}")
         # A call has few tokens, and they are the hard ones.
-        weights = torch.where(is_call, 1, 0.3)
+        weights = torch.where(is_call, 1, 0.5)
         yield F.cross_entropy(logits, wanted, reduction="none") @ weights / weights.sum()
 
     @torch.no_grad()

@@ -23,7 +23,8 @@ PLACE_WORDS = {place: [items(text) for text in texts] for place, texts in _SENTE
 COLOUR_WORDS = {colour: items(text) for colour, text in _SENTENCES["colours"].items()}
 
 _PARTS = words.read_tables("part_phrases.toml")
-WAYS: dict[str, list[list[str]]] = defaultdict(lambda: [[], [], []])
+WAYS: dict[str, list[list[str]]] = {}
+NO_WAYS: list[list[str]] = [[], [], []]
 _LISTED: dict[tuple[int, str], list[tuple[str, list[str]]]] = defaultdict(list)
 for _name in sorted({*_PARTS, *words.SYNONYMS}):
     WAYS[_name] = [items(text, ",") for text in _PARTS.get(_name, [""] * 3)]
@@ -54,7 +55,7 @@ class Way:
         kind = rng.choices([None, NOUN, DOES, YOU], [34, 34, 19, 13])[0]
         return (
             cls(NOUN, name)
-            if kind is None or not WAYS[name][kind]
+            if kind is None or not WAYS.get(name, NO_WAYS)[kind]
             else cls(kind, rng.choice(WAYS[name][kind]))
         )
 
@@ -112,7 +113,9 @@ class Speaker:
             )
         if letter in "op":
             name = self.rng.choice(self.others or [self.category])
-            name = self.rng.choice(WAYS[name][NOUN] or [name]) if self.rng.random() < 0.25 else name
+            name = (
+                self.rng.choice(WAYS.get(name, NO_WAYS)[NOUN] or [name]) if self.rng.random() < 0.25 else name
+            )
             return plural(name) if self.rng.random() < 0.2 else name
         return self.pick({"a": "adjectives", "d": "details", "m": "materials", "s": "shapes"}[letter])
 
@@ -144,7 +147,7 @@ class Speaker:
         )
         article = self.pick("counts") if many and rng.random() < 0.6 else rng.choice(["the", "a", "an", ""])
         tails = [self.fill("tails") for _ in range(rng.choice([0, 1, 1, 1, 2]))]
-        if WAYS[word][DOES] and rng.random() < 0.15:
+        if word in WAYS and WAYS[word][DOES] and rng.random() < 0.15:
             tails.append(f"that {rng.choice(WAYS[word][DOES])}")
         owner = self._blank(rng.choice("ccm")) if rng.random() < 0.25 else ""
         return " ".join(filter(None, [article, adjectives, owner, noun + after, *tails])).replace(" ,", ",")

@@ -24,12 +24,13 @@ SENTENCES: dict[str, str] = words.read_tables("answers.toml")
 SLOTS = 16
 # How often each call is asked for; the rest have 1.
 ODDS = {
-    **{"find {x}": 20, "check {n}": 9, "count {n}": 13, "count {x}": 2.5, "color {x}": 8, "measure {x}": 7},
+    **{"find {x}": 24, "check {n}": 9, "count {n}": 13, "count {x}": 2.5, "color {x}": 8, "measure {x}": 7},
     **{"purpose {x}": 8, "describe {x}": 5, "describe {r}": 3, "describe object": 4, "describe this": 1.5},
     **{"list": 4, "larger {x} | {y}": 4, "smaller {x} | {y}": 1.5, "relate {x} | {y}": 3, "again {x}": 3},
     **{"above {x}": 3, "below {x}": 3, "touch {x}": 3, "unknown {x}": 13, "unknown object": 1.5},
     **dict.fromkeys(["longer", "taller", "again", "smaller it | other", "smaller"], 0.3),
     **dict.fromkeys(["larger it | other", "color it", "measure it", "purpose it", "thanks", "find {n}"], 0.6),
+    **{"count it": 2, "describe it": 1.5, "color {n}": 0.3},
 }
 BY_FUNCTION, TWO_AT_ONCE = 0.045, 0.035  # the shares of "What do you sit on?", and of double questions
 OF_THE_WHOLE = ("color", "measure", "purpose", "unknown", "describe")  # verbs that may ask about it
@@ -88,13 +89,10 @@ class ToolWriter:
 
     def answer(self) -> Lesson:
         rng, self._kind = self._rng, self._rng.choice(self._kinds)
-        kinds = rng.choices(list(SENTENCES), k=rng.choices([1, 2, 3, 5], [50, 35, 12, 3])[0])
-        statements, text = [], ""
-        for kind in kinds:
-            facts, several = self._facts(kind)
-            statements.append(Statement(kind, facts))
-            text += f" {SENTENCES[kind].format(*facts, **agreeing(several))}"
-        return Lesson(script.STATEMENTS, script.brief(statements), text)
+        kind = rng.choice(list(SENTENCES))
+        facts, several = self._facts(kind)
+        sentence = SENTENCES[kind].format(*facts, **agreeing(several))
+        return Lesson(script.STATEMENT, Statement(kind, facts).brief(), f" {sentence}")
 
     def _asked(self, call: str, subject: Mention | None = None) -> tuple[str, str]:
         rng, wording = self._rng, template(call, self._rng)
@@ -123,6 +121,8 @@ class ToolWriter:
             called = f"describe {script.THIS}"
         if y.called == "#2" and "{x} and {y}" in wording:  # they read as one run
             called = called.removesuffix(" | #2")
+        if call.startswith("find everything"):
+            called = f"find {script.REST} {script.AND} {x.called}"
         if wording == "{x}?" and x.called == "#1":
             called = "describe #1"
         return wording.format_map(defaultdict(str, blanks)), called
@@ -140,7 +140,7 @@ class ToolWriter:
             self._pronoun: 0 if second or verb == "again" else 22,
             self._described: 6,
             self._which_one: 18 if verb == "again" else 7,
-            self._combined: 14 if verb == "find" else 0 if second or "{y}" in call else 1.5,
+            self._combined: 22 if call == "find {x}" else 0 if second or "{y}" in call else 1.5,
             self._whole: 12 if verb in OF_THE_WHOLE else 0,
             lambda: Mention(self._slots(), "#1"): 0 if second else 14 if verb == "describe" else 5,
         }
@@ -201,19 +201,23 @@ class ToolWriter:
             "but|but|except|except for|apart from|other than|without|excluding|minus|that is not"
         )
         relation = rng.choice(rng.choice([each for each in RELATIONS.values() if "(" not in each]).split("|"))
+        beside = f"{relation}|behind|in front of"
         forms = {
-            f"{self._pick('everything|everything|all|all parts|the whole model')} {but} the {first}": 8,
+            f"{self._pick('everything|everything|all|all parts|the whole model')} {but} the {first}": 10,
             f"everything {but} the {first} and the {second}": 2,
             f"everything {but} {self._pick('it|them|that|those')}": 1.5,
             self._pick("the rest|everything else"): 1.5,
-            f"the {first} and {self._pick('the |the |')}{second}": 6,
+            f"the {first} and {self._pick('the |the |')}{second}": 4,
+            f"both the {first} and the {second}": 0.7,
             f"the {first}, the {second} and the {self._plain()}": 1,
             f"the {first} {self._pick('but not|without|except')} the {second}": 1.5,
-            f"the {self._pick(f'part|{first}')} {self._pick(f'{relation}|behind')} the {second}": 4,
+            f"the {self._pick(f'part|{first}')} {self._pick(beside)} the {second}": 4,
             f"the {rng.choice([*COLOURS, *PLACES[:7]])} {self._pick('part|parts|bit|section')}": 3,
         }
         (said,) = rng.choices(list(forms), list(forms.values()))
-        return Mention(said, Question.of(said.removeprefix("the ")).text, " and " in said)
+        return Mention(
+            said, Question.of(said.removeprefix("both ").removeprefix("the ")).text, " and " in said
+        )
 
     def _whole(self) -> Mention:
         if self._rng.random() < 0.5:
@@ -270,7 +274,7 @@ class ToolWriter:
         if kind in ("relation", "here", "yes") and rng.random() < 0.25:
             part, several = f"{part} and the {self._cited(False)}", True
         a_kind, others = (with_article(each) for each in rng.sample(self._kinds, 2))
-        names = [self._noun() for _ in range(rng.randint(1, 4))]
+        names = [self._noun() for _ in range(rng.choice([1, 2, 2, 3, 3, 4, 6]))]
         size = " by ".join(f"{10 ** rng.uniform(-1.5, 2):.2g}" for _ in range(3))
         share, count = f"{rng.randint(1, 80)}% of the surface", rng.choice([1, 2, 2, 3, 4, 4, 6, 12])
         relation = self._pick(
@@ -285,7 +289,10 @@ class ToolWriter:
             ),
             "guess": (f"{self._pick('probably|perhaps')} {a_kind}", others),
             "parts": (", ".join(names),),
-            "list": (f"{len(names)} kinds of part", ", ".join(self._cited(False) for _ in names)),
+            "list": (
+                f"{len(names)} {'kinds' if names[1:] else 'kind'} of part",
+                ", ".join(self._cited(False) for _ in names),
+            ),
             "placed": (part, self._pick("at the top|at the bottom|in the middle")),
             "selected": (f"{self._pick('everything except the|everything above the|the')} {part}",),
             "no": (f"no {self._plain()}",),

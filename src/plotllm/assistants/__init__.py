@@ -1,0 +1,1 @@
+"""Tools for other assistants, over the Model Context Protocol."""
