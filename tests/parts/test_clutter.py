@@ -65,6 +65,22 @@ def test_a_flat_tool_is_told_from_a_floor_that_has_no_more_points(model, roughne
     assert not model.open(tool, "y").set_aside
 
 
+def test_a_small_object_is_told_from_a_wide_floor(model, points):
+    aside = model.open(np.vstack([points[:1000] / 4, floor(100_000)]), "y").labels < 0
+    assert aside[:1000].mean() < 0.1 and aside[1000:].mean() > 0.995
+
+
+def test_a_slab_under_an_object_goes_but_a_table_keeps_its_top(general):
+    def box(size, height):
+        return trimesh.creation.box(size).apply_translation((0, height, 0))
+
+    mug = examples.mug()
+    mug.add_geometry(box((0.4, 0.015, 0.4), mug.bounds[0, 1] - 0.0075))
+    table = box((1, 0.02, 1), 0.71) + box((0.08, 0.68, 0.08), 0.36) + box((0.3, 0.02, 0.3), 0.01)
+    found = [general.open(trimesh.sample.sample_surface(table, 8000, seed=0)[0]), general.open(mug, "y")]
+    assert [each.set_aside for each in found] == [{}, {"floor": 12}]
+
+
 def test_a_tilted_floor_says_which_way_is_up(general, points):
     tilt = trimesh.transformations.rotation_matrix(2.6, [1, 0, 0.3])[:3, :3]
     chair = general.open(np.vstack([points, floor(6000)]) @ tilt.T)

@@ -23,10 +23,12 @@ SUBSTANTIAL = 0.03  # a cluster with this share of the points is part of the obj
 FAR = 0.5  # a lesser one this far from all of those is not
 SPECK, SPECK_FAR = 3, 0.2  # nor are so few points, this far away
 HOP, HOPS = 1.6, 6  # in links
-LEAST_FLOOR = 0.1  # of the points
+LEAST_FLOOR, MOSTLY_FLOOR = 0.1, 0.9  # of the points
 PLANES = 160  # that are tried as the floor
 FLOOR_BAND, MOST_FLOOR_BAND = 0.004, 0.015
-MOST_FOOTPRINT = 0.55  # of the floor, under the object
+THICKEST_SLAB, OTHER_FACE = 0.06, 0.7  # a slab has a second face, with this share of the area of its first
+# The share of a floor that may lie under the object. A sheet with two faces may be the object's own plinth.
+MOST_FOOTPRINT, MOST_FOOTPRINT_ON_PLATE = 0.55, 0.3
 # What lies on a floor may be low. A sheet with two faces and something low on it is more often a plate.
 LEAST_HEIGHT, LEAST_HEIGHT_ON_PLATE = 0.008, 0.08
 UNDERSIDE = 0.06  # how close above the floor the object must be, for the floor there to be its underside
@@ -39,6 +41,13 @@ class Clutter:
     aside: Lifted  # bool
     counts: dict[str, int]  # of faces or points, by what they are
     floor_normal: np.ndarray | None  # towards the object
+
+
+class _Sheet(NamedTuple):
+    centre: np.ndarray
+    normal: np.ndarray
+    band: float  # half its thickness, noise included
+    has_two_faces: bool
 
 
 class _Floor(NamedTuple):
@@ -65,7 +74,9 @@ def find_clutter(shape: Shape, up: np.ndarray | None) -> Clutter | None:
     sample = _sample(xyz, hashes, kept)
     if set_aside("stray", _strays(xyz, sample, is_cloud)):
         sample = _sample(xyz, hashes, kept)
-    if (floor := _floor(sample, up)) and set_aside("floor", _on_floor(shape, floor, sample)):
+    if (floor := _floor(xyz, hashes, kept, sample, up)) and set_aside(
+        "floor", _on_floor(shape, floor, sample)
+    ):
         normal = floor.normal
         set_aside("stray", _strays(xyz, _sample(xyz, hashes, kept), is_cloud))  # at the object's own scale
     if not reasons:
@@ -137,10 +148,40 @@ def _in_grid(xyz: np.ndarray, low: np.ndarray, step: float, grid: np.ndarray) ->
     return inside
 
 
-def _floor(sample: np.ndarray, up: np.ndarray | None) -> _Floor | None:
-    """A floor is a thin sheet with everything else on one side of it, and it reaches out beyond all that."""
+def _floor(
+    xyz: np.ndarray, hashes: np.ndarray, kept: np.ndarray, sample: np.ndarray, up: np.ndarray | None
+) -> _Floor | None:
+    """A floor is a sheet with everything else on one side of it, and it reaches out beyond all that."""
     origin, size = sample.mean(axis=0), np.ptp(sample, axis=0).max()
-    points = (sample - origin) / size
+    points = rest = (sample - origin) / size
+    if (sheet := _outer_sheet(points, up)) is None:
+        return None
+    centre, normal, band, has_two_faces = sheet
+    is_in_sheet = np.abs((points - centre) @ normal) <= band
+    if is_in_sheet.mean() > MOSTLY_FLOOR:  # the sample has too little of a small object
+        off = np.abs(xyz @ normal - (origin + centre * size) @ normal) > band * size
+        rest = (_sample(xyz, hashes, kept & off) - origin) / size
+    heights = (rest - centre) @ normal
+    if (heights < -band).sum() > (heights > band).sum():
+        normal, heights = -normal, -heights
+    rest, heights = rest[heights > band], heights[heights > band]
+    if len(rest) < 4 * MIN_POINTS or (up is not None and normal @ up < 0):
+        return None
+    # Seen upside down, a table's top is a slab with something on it. So a slab must lie as most files' do.
+    if up is None and has_two_faces and normal[1:].max() < LEVEL_FLOOR:
+        return None
+    lowest, highest = np.quantile(heights, [0.01, 0.97])
+    least = LEAST_HEIGHT_ON_PLATE if has_two_faces else max(LEAST_HEIGHT, 2 * band)
+    if highest < least or lowest > band + 0.25 * highest:
+        return None
+    most = MOST_FOOTPRINT_ON_PLATE if has_two_faces else MOST_FOOTPRINT
+    if not _reaches_beyond(points[is_in_sheet], rest, normal, most):
+        return None
+    return _Floor(normal, float((origin + centre * size) @ normal + band * size))
+
+
+def _outer_sheet(points: np.ndarray, up: np.ndarray | None) -> _Sheet | None:
+    """Find the largest plane that has nearly nothing on one side, and the slab that it may be a face of."""
     # Planes are judged by area, as a flat tool may have been scanned more densely than the floor under it.
     areas = PointIndex(points).nearest(points, 9)[1][:, -1].astype(float)
     areas = areas.clip(1e-12, max(np.quantile(areas, 0.9), 1e-12))  # or stray points would count the most
@@ -172,20 +213,15 @@ def _floor(sample: np.ndarray, up: np.ndarray | None) -> _Floor | None:
         noise = 1.5 * np.quantile(bumps, 0.5, weights=weights, method="inverted_cdf")
         band = float(np.clip(3.5 * noise, FLOOR_BAND / 4, MOST_FLOOR_BAND))
     heights = (points - centre) @ normal
-    if (heights < -band).sum() > (heights > band).sum():
-        normal, heights = -normal, -heights
-    sheet, rest = points[np.abs(heights) <= band], points[heights > band]
-    if len(rest) < 4 * MIN_POINTS or (up is not None and normal @ up < 0):
-        return None
-    lowest, highest = np.quantile(heights[heights > band], [0.01, 0.97])
-    has_two_faces = noise > 1e-4 and np.average(bumps < noise / 4, weights=weights) < 0.1  # nothing between
-    least = LEAST_HEIGHT_ON_PLATE if has_two_faces else LEAST_HEIGHT
-    if highest < least or lowest > band + 0.25 * highest or not _reaches_beyond(sheet, rest, normal):
-        return None
-    return _Floor(normal, float((origin + centre * size) @ normal + band * size))
+    if (beside := (np.abs(heights) > band) & (np.abs(heights) < THICKEST_SLAB)).any():
+        other = np.median(heights[beside])
+        if areas[beside & (np.abs(heights - other) < FLOOR_BAND)].sum() > OTHER_FACE * weights.sum():
+            return _Sheet(centre + normal * other / 2, normal, band + abs(other) / 2, True)
+    is_hollow = noise > 1e-4 and np.average(bumps < noise / 4, weights=weights) < 0.1
+    return _Sheet(centre, normal, band, bool(is_hollow))
 
 
-def _reaches_beyond(sheet: np.ndarray, rest: np.ndarray, normal: np.ndarray) -> bool:
+def _reaches_beyond(sheet: np.ndarray, rest: np.ndarray, normal: np.ndarray, most_footprint: float) -> bool:
     across = np.linalg.svd(normal[None])[2][1:]
     angles = np.arange(8) * np.pi / 8
     directions = np.column_stack([np.cos(angles), np.sin(angles)]) @ across
@@ -197,7 +233,7 @@ def _reaches_beyond(sheet: np.ndarray, rest: np.ndarray, normal: np.ndarray) -> 
     # The sheet must be filled, too: the feet of a chair lie in one plane, and so does a wheel's rim.
     places = (sheet @ directions[[0, 4]].T - low[[0, 4]]) / (high - low)[[0, 4]].clip(1e-9)
     filled = (np.histogramdd(places, 8, [(0, 1), (0, 1)])[0] > 0).mean()
-    return bool(footprint < MOST_FOOTPRINT and (start > low).all() and (end < high).all() and filled > 0.55)
+    return bool(footprint < most_footprint and (start > low).all() and (end < high).all() and filled > 0.55)
 
 
 def _on_floor(shape: Shape, floor: _Floor, sample: np.ndarray) -> np.ndarray:
