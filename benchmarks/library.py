@@ -130,7 +130,7 @@ def searches(library: plotllm.Library) -> dict[str, Callable[[], object]]:
     number, example = count(), library.assets(count=1)[0]
 
     def text() -> str:
-        return f"{TEXTS[next(number) % len(TEXTS)]} mk{next(number)}"
+        return TEXTS[next(number) % len(TEXTS)].replace("a ", f"a mk{next(number)} ", 1)
 
     return {
         "a text": lambda: library.search(text()),

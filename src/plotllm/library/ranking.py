@@ -20,6 +20,7 @@ from plotllm.library.wishes import Described, Resembling, Wanted
 from plotllm.parts.eyes import Eyes
 
 SHORTLIST, SIGHTED, FINALISTS = 1000, 250, 250  # each grows with the number of hits asked for
+ONE_IN = 200  # a large library adds this share of itself to the shortlist
 MAY_HAVE, HAS = 0.05, 0.5  # `has` drops an asset below the first chance, and `without` above the second
 SEEN = 0.2  # the least chance of a part that others are to resemble
 
@@ -74,7 +75,7 @@ class Query:
         # A part that no list has may still show in a summary, and one that is absent will not.
         leads = leads or [(each.pictured, Described.discount) for each in self.has[:2]]
         leads = leads or [(-self.without[0].pictured, -Described.discount)]
-        count = (SHORTLIST if self.wholes else SIGHTED) + 4 * top
+        count = (SHORTLIST + store.newest() // ONE_IN if self.wholes else SIGHTED) + 4 * top
         found = {int(asset) for lead in leads for asset in shortlist(store.blocks(), *lead, count)}
         for wanted in self.has:
             for name, cost in wanted.costs.items():
@@ -82,7 +83,9 @@ class Query:
         return found
 
     def _by_parts(self, store: Store, fits: dict[int, float], top: int) -> dict[int, Ranked]:
-        sightings = store.sightings(fits)
+        sightings = store.sightings(
+            fits, {name for each in (*self.has, *self.without) for name in each.costs}
+        )
 
         def estimate(asset: int) -> float:
             has, without = (

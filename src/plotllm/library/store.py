@@ -7,7 +7,7 @@ asset. The journal is SQLite's default one, which also works on network and read
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -177,6 +177,10 @@ class Store:
 
     # Assets
 
+    def newest(self) -> int:
+        """Return the highest asset number, which is about their count but takes no time to find."""
+        return self._db.execute("SELECT max(id) FROM assets").fetchone()[0] or 0
+
     def twins(self, digest: str) -> list[tuple[int, Contents]]:
         rows = self._db.execute("SELECT id, digest, sides, stamp FROM assets WHERE digest = ?", [digest])
         return [(asset, Contents(*contents)) for asset, *contents in rows]
@@ -227,9 +231,9 @@ class Store:
         rows = self._among("SELECT id, facts FROM assets WHERE id", ids)
         return {asset: Facts(**json.loads(facts)) for asset, facts in rows}
 
-    def sightings(self, ids: Iterable[int]) -> dict[int, dict[str, Sighting]]:
+    def sightings(self, ids: Iterable[int], names: Set[str] | None = None) -> dict[int, dict[str, Sighting]]:
         rows = self._among("SELECT id, sightings FROM assets WHERE id", ids)
-        return {asset: _sightings(each) for asset, each in rows}
+        return {asset: _sightings(each, names) for asset, each in rows}
 
     def regions(self, ids: Iterable[int]) -> Iterator[tuple[int, Regions]]:
         for asset, *blobs in self._among(f"SELECT id, {_REGIONS} FROM assets WHERE id", ids):
@@ -296,8 +300,9 @@ class Store:
         self._db.execute("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
-def _sightings(text: str) -> dict[str, Sighting]:
-    return {name: Sighting(*each) for name, each in json.loads(text).items()}
+def _sightings(text: str, names: Set[str] | None = None) -> dict[str, Sighting]:
+    seen = json.loads(text)
+    return {name: Sighting(*seen[name]) for name in (seen if names is None else seen.keys() & names)}
 
 
 def _ranked(asset: int, sightings: Mapping[str, Sighting]) -> list[tuple[str, int, int]]:

@@ -13,13 +13,13 @@ from plotllm.library.entries import Entry, Regions, Sighting
 from plotllm.library.store import Wholes
 from plotllm.parts.eyes import Eyes
 from plotllm.parts.knowledge import KIND_PROMPT, TAUGHT
-from plotllm.parts.phrases import COLOUR_WORDS, LONGEST_PHRASE, bare, is_noun, tidy
+from plotllm.parts.phrases import COLOUR_WORDS, FUNCTION_WORDS, LONGEST_PHRASE, bare, is_noun, tidy
 from plotllm.parts.vocabulary import INCLUDES, singular
 
 # A whole asset. Some pictures match every text, so each is measured against its own baseline.
-DISCOUNT, SOFTNESS, ALLOWANCE = 0.6, 2.0, 3.0
+DISCOUNT, SOFTNESS, ALLOWANCE = 0.8, 2.0, 3.0
 USUAL_BASELINE = 15.0
-COLOUR_ODDS, ENOUGH_COLOUR = 2.5, 0.4  # the log odds at stake, and the share of the surface that earns them
+COLOUR_ODDS, ENOUGH_COLOUR = 1.0, 0.4  # the log odds at stake, and the share of the surface that earns them
 # A part: log odds from the head's presence and quality, and from the region that looks most like the word.
 # Logistic regression on training objects set these, then raised a little, as their labels leave parts out.
 PRESENCE, QUALITY, PEAK, BIAS = 0.5, 1.5, 0.3, -1.8
@@ -29,6 +29,14 @@ USUAL_PEAK = -4.0
 NARROWER, SYNONYM, AKIN = 1.0, 2.0, 2.5
 MEANT, LEAST_LIKENESS = 4, 0.5  # the names that may stand for an unknown wording, and their least cosine
 LIT_WITHIN = 1.0  # of the best region's log odds
+
+# "Small black and white dog", but not "orange" or "car with black wheels".
+_COLOUR = rf"\b(?:{'|'.join(COLOUR_WORDS)})\b"
+_WORD = rf"(?!(?:{'|'.join(sorted(FUNCTION_WORDS))}) )\w+"
+_COLOURED = re.compile(
+    rf"(?P<before>(?:{_WORD},? )??)(?:dark |light |bright |pale )?"
+    rf"(?P<colours>{_COLOUR}(?:(?:,? and |, | |-){_COLOUR})*) (?P<noun>{_WORD}.*)"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +49,13 @@ class Described:
 
     @classmethod
     def read(cls, eyes: Eyes, text: str) -> "Described":
-        words = _checked(text)
-        subject = re.sub(r"^(?:an?|the|some) ", "", words)
-        vector = eyes.words([KIND_PROMPT.format(subject)]).words[0].cpu().numpy()
-        # "A black car", but not "an orange" or "a car with black wheels".
-        opening = re.split(r" (?:with|on|in|of|for|that) ", subject)[0].split()[:-1]
-        return cls(vector, [COLOURS.index(COLOUR_WORDS[word]) for word in opening if word in COLOUR_WORDS])
+        subject = re.sub(r"^(?:an?|the|some) ", "", _checked(text))
+        if not (found := _COLOURED.fullmatch(subject)) or subject in eyes.knowledge.lexicon.kinds:
+            return cls(_pictured(eyes, subject), [])
+        # SigLIP makes too much of a colour: for "a blue car" it ranks a blue rug above a green car.
+        vector = (_pictured(eyes, subject) + _pictured(eyes, found["before"] + found["noun"])) / 2
+        named = {COLOUR_WORDS[word] for word in re.findall(_COLOUR, found["colours"])}
+        return cls(vector, sorted(map(COLOURS.index, named)))
 
     def chances(self, wholes: Wholes) -> np.ndarray:
         odds = (
@@ -82,7 +91,8 @@ class Wanted:
     """A part, in any words."""
 
     text: str  # as it was typed
-    name: str
+    name: str  # as the model spells it
+    key: str  # in the singular, as sightings are named
     vector: np.ndarray  # centred, as the regions are
     pictured: np.ndarray  # comparable with summaries
     costs: dict[str, float]  # the names that may stand for it
@@ -108,7 +118,9 @@ class Wanted:
         costs |= dict.fromkeys(sorted(known.lexicon.same_as(key)), SYNONYM)
         costs |= dict.fromkeys(INCLUDES.get(key, ()), SYNONYM) | {key: 0.0}
         vector = read.words[0]
-        return cls(text, name, (vector - known.head.centres[1]).cpu().numpy(), vector.cpu().numpy(), costs)
+        return cls(
+            text, name, key, (vector - known.head.centres[1]).cpu().numpy(), vector.cpu().numpy(), costs
+        )
 
     def chance(self, sightings: Mapping[str, Sighting], regions: Regions | None = None) -> float:
         """Without `regions`, it is an estimate that is quicker to make."""
@@ -132,15 +144,22 @@ class Wanted:
     def _best(self, sightings: Mapping[str, Sighting], peak: float) -> tuple[float, str | None]:
         """Return the best log odds, and the sighting that they rest on, if any."""
         best: tuple[float, str | None] = (
-            -np.inf if singular(self.name) in sightings else peak + UNASKED,
+            -np.inf if self.key in sightings else peak + UNASKED,
             None,
         )
-        for name in sorted(self.costs.keys() & sightings.keys()):
+        for name in sorted(each for each in sightings if each in self.costs):
             seen = sightings[name]
             odds = PRESENCE * seen.presence + QUALITY * seen.quality + PEAK * peak + BIAS - self.costs[name]
             if odds > best[0]:
                 best = odds, name
         return best
+
+
+def _pictured(eyes: Eyes, subject: str) -> np.ndarray:
+    kinds = list(eyes.knowledge.lexicon.kinds)
+    if subject in kinds:
+        return eyes.knowledge.kind_words[kinds.index(subject)].cpu().numpy()
+    return eyes.words([KIND_PROMPT.format(subject)]).words[0].cpu().numpy()
 
 
 def _checked(text: str) -> str:

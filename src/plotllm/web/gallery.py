@@ -26,6 +26,7 @@ STYLE = """
 .gallery .asking { display: flex; flex-wrap: wrap; align-items: center; gap: 8px; padding: 12px 16px; }
 .gallery .asking .q-field { flex: 1 1 130px; }
 .gallery .asking .whole { flex: 3 1 260px; }
+.gallery input::placeholder { opacity: 0.35; }
 .gallery .outcome { padding: 0 18px 8px; color: #5f6b7c; font-size: 13px; }
 .gallery .shelf { flex: 1; min-height: 0; padding: 4px 16px 16px; overflow-y: auto; text-align: center; }
 .gallery .assets { display: grid; grid-template-columns: repeat(auto-fill, minmax(164px, 1fr)); gap: 12px; }
