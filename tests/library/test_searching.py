@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,6 +33,7 @@ def names(hits):
         ({"text": "a bike"}, BICYCLE),
         ({"text": "Something to drink coffee from"}, MUG),
         ({"text": "a red ball"}, BALL),
+        ({"text": "a blue bicycle"}, BICYCLE),
         ({"has": ["the wings"]}, AIRPLANE),
         ({"has": "backrest"}, CHAIR),
         ({"has": ["wheels", "what you steer with"]}, BICYCLE),
@@ -118,7 +120,7 @@ def test_the_catalogue_keeps_text_as_text(copied, plotllm_command, tmp_path):
     size = [float(rows[CHAIR][f"size_{axis}"]) for axis in "xyz"]
     assert size == pytest.approx(examples.chair().extents, rel=1e-4)
     listed = [json.loads(line) for line in plotllm_command("catalogue", index)[1].splitlines()]
-    assert {*odd} < {each["name"] for each in listed} and all(os.path.exists(each["file"]) for each in listed)  # noqa: PTH110
+    assert {*odd} < {each["name"] for each in listed} and all(Path(each["file"]).exists() for each in listed)
     assert len(plotllm_command("duplicates", index)[1].splitlines()) == 2 + len(odd)
 
 
@@ -163,3 +165,11 @@ def test_the_shortlist_holds_the_exact_best_after_changes(copied):
         found = {name for name, _ in opened.names(signs.shortlist(opened.blocks(), query, 0, 200))}
     assert len(found) == 200
     assert {f"x{2 * row + 1}" for row in np.argsort(-summaries[1::2] @ query)[:5]} < found
+
+
+def test_an_index_of_format_version_1_opens_whole():
+    stored = plotllm.Library(Path(__file__).parents[1] / "stored/library_v1")
+    assert [(each.name, each.kind) for each in stored] == [("airplane.glb", "airplane"), ("mug.glb", "mug")]
+    assert names(stored.search("a cup", has=["handle"]))[0] == "mug.glb"
+    assert stored.picture("airplane.glb", ["wing"]) != stored.picture("airplane.glb")
+    assert stored.duplicates() == []
