@@ -5,10 +5,11 @@ import pytest
 import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
-from miniature import tiny_model
+from miniature import blob, tiny_model
 
 import plotllm
 from plotllm import examples
+from plotllm.data.part_meshes import read_part_meshes
 from plotllm.errors import SettingError
 from plotllm.files import read_shape
 
@@ -113,6 +114,33 @@ def test_the_brush_paints_within_a_face_and_spares_what_is_hidden(models):
     assert editor.shares()[1] == pytest.approx(3 * editor.shares()[0], rel=0.05)
     editor.brush([(0, 0, 0)], 1, erase=True)
     assert [each.name for each in editor.parts()] == ["part 1"]
+
+
+def test_a_saved_list_opens_again_and_teaches(models, chair, tmp_path):
+    editor = chair.edit()
+    editor.add(chair.find("the legs"))
+    editor.click(FEET[0])
+    editor.new("inlay")
+    editor.brush([SEAT], 0.1)
+    (file,) = editor.parts().save(tmp_path / "chair.glb")
+
+    again = models["bundled"].open(file).edit()
+    assert [each.name for each in again.entries] == ["leg", "inlay"] and not again.can_undo
+    assert [each.area for each in again.parts()] == pytest.approx([each.area for each in editor.parts()])
+    assert sorted(read_part_meshes(tmp_path)[0].read().names) == ["inlay", "leg"]
+
+
+def test_a_picture_of_what_was_chosen_by_hand_has_no_doubt(models):
+    """Its heading is that from a model which never doubts."""
+
+    def heading(selection):
+        return selection.picture().crop((0, 0, 800, 90)).tobytes()
+
+    doubted, plain = (model.open(blob(0, 2000)) for model in models.values())
+    assert doubted.unsure and not plain.unsure
+    expected = heading(plain.select([1], "top"))
+    assert heading(doubted.select([1], "top")) == heading(doubted.piece_at((0, 0, 0), "top")) == expected
+    assert heading(doubted.find("top")) != expected
 
 
 PLACES = st.sampled_from([*FEET, SEAT, (0, 0.8, -0.24)])

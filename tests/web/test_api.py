@@ -42,6 +42,12 @@ def test_answers_are_the_librarys(site, path, chair):
     assert (answer["text"], answer["slots"]) == (expected.text, expected.slots)
 
 
+def test_a_question_can_be_about_a_selection(site, path):
+    selection = site.post(f"{path}/parts").json()[0]
+    answer = site.post(f"{path}/ask", json={"question": "What is it for?", "selection": selection}).json()
+    assert selection["name"] in answer["text"] and answer["tools"] == []
+
+
 def test_a_stream_adds_up_to_the_answer(site, path):
     asking = {"question": "Name all the parts."}
     lines = site.post(f"{path}/ask", json=asking | {"stream": True}).text.splitlines()

@@ -44,6 +44,8 @@ def test_answers_light_their_parts_and_follow_the_selection(visit, site, chair_f
     user.page.get_by_label("Find a part").fill("the backrest")
     user.button("Search").click()
     expect(user.selected).to_have_text(["backrest"])
+    expect(user.ask("What is it for?")).to_contain_text("backrest")
+    expect(user.ask("What is the selected part?")).to_contain_text("backrest")
 
     question = user.page.get_by_label("Ask a question")
     question.fill("Is wooden?")

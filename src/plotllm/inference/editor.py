@@ -220,7 +220,9 @@ class Editor:
         """Replace parts by their separate pieces, such as each leg."""
         pieces = {each: self._instances(each) for each in self._entries(numbers)}
         if all(len(instances) < 2 for instances in pieces.values()):
-            raise SettingError("there is nothing to split: it is all one piece; use the brush to divide it")
+            raise SettingError(
+                "there is nothing to split, as it is all one piece; brush a new part over it instead"
+            )
         with self._step():
             order, chosen = {number: [number] for number in self._state.entries}, []
             for entry, instances in pieces.items():

@@ -86,7 +86,10 @@ class Showable(ABC):
 
     def _title(self) -> str:
         whole, selections, title = self._showing()
-        is_guess = self is not whole and not (selections and all(each.by_hand for each in selections))
+        chosen = [each.by_hand or not (each.found or each.text) for each in selections]  # marked, or regions
+        is_guess = self is not whole and not (
+            isinstance(self, Selection | Selections) and chosen and all(chosen)
+        )
         return f"{title}\n{whole.doubt}".strip() if is_guess and whole.doubt not in title else title
 
     def _repr_png_(self) -> bytes:

@@ -24,10 +24,8 @@ DIVISIBLE = 3  # a face with fewer samples is too small to be shared between par
 SMALL_SHELL = 0.08  # a smaller shell is one piece, whatever grooves it has
 CRUMB = 0.0002  # a smaller lump is noise on its shell
 LEAST_DIVIDED, SECOND_PART = 0.03, 0.2  # the model divides a lump this large, if so much is of other parts
-FORMLESS, LARGE = (
-    0.6,
-    0.15,
-)  # in a lump this large, as in a cloud, a large piece is divided by form and colour
+FORMLESS = 0.6  # a lump this large, or a cloud, has no borders to go by
+LARGE, LARGE_NAMED = 0.15, 0.5  # there, a larger piece is divided by form and colour
 NEIGHBOURHOOD = 24  # the model's points that give the form around each
 COLOUR_WEIGHT, COARSENESS, LEAST_POINTS = 1.0, 0.8, 30  # of the segments that form and colour give
 MOSTLY = 0.8
@@ -87,7 +85,8 @@ class Pieces:
         elif self.lumps[spot] == 0:
             piece = self._connected(piece, spot)
         piece = self._narrowed(piece, self._divisions == self._divisions[spot], spot)
-        if self._lump_shares[self.lumps[spot]] > FORMLESS and self.share(piece) > LARGE:
+        largest = LARGE if self.layout.parts[self.nearest[spot]] < 0 else LARGE_NAMED
+        if self._lump_shares[self.lumps[spot]] > FORMLESS and self.share(piece) > largest:
             piece = self._narrowed(
                 piece, (self._segments == self._segments[self.nearest[spot]])[self.nearest], spot
             )

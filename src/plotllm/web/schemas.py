@@ -59,6 +59,7 @@ class Asking(Decoding):
     history: list[tuple[str, str]] = Field(
         default=[], description="Earlier [question, answer] pairs.", examples=[[]]
     )
+    selection: Part | None = Field(default=None, description='What "it" means.', examples=[None])
 
 
 class Describing(Decoding):
@@ -135,6 +136,8 @@ class Answer(BaseModel):
     text: str
     slots: list[int] = Field(description="Every slot that the text cites.")
     parts: list[Cited]
+    tools: list[dict[str, Any]] = Field(description="The calls that gave the facts.")
+    corrected: bool = Field(description="Whether `text` differs from the model's streamed words.")
     unsure: bool = UNSURE
 
 

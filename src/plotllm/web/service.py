@@ -57,12 +57,14 @@ class Service:
         self._files = ThreadPoolExecutor(FILES_AT_ONCE)
         self._offers: TTLCache[str, Download] = TTLCache(OFFERS, OFFER_SECONDS)
         self._fetching, self._started = threading.Thread(target=self._fetch_model, daemon=True), time.time()
+        self._first: Read | None = None  # every page starts with it, so it is kept
         self.examples = {name: write_example(name, self._root / "examples") for name in EXAMPLES}
 
     def start(self, file: Path | None, up: Up | None) -> None:
         """Read the command's file, so that a bad one stops the server, and leave the rest to a thread."""
         if file:
-            self._first = self._store.read(entry := Entry(Stored(file), up))
+            entry = Entry(Stored(file), up)
+            self._first = self._store.read(entry)
             threading.Thread(target=self._preload, args=[entry], daemon=True).start()
         self._fetching.start()
 
@@ -107,6 +109,9 @@ class Service:
     def register(self, path: Path, up: Up | None = None) -> str:
         """Give an id to one of the server's own files. No part of `path` may come from a client."""
         return self._store.add(Entry(Stored(path), up), encode=False)
+
+    def is_completed(self, object_id: str) -> bool:
+        return self._store.entry(object_id).file.completed
 
     def with_columns(self, object_id: str, columns: str) -> str:
         return self._store.add(self._store.entry(object_id)._replace(columns=columns), encode=False)
@@ -156,7 +161,12 @@ class Service:
         self, object_id: str, asking: schemas.Asking
     ) -> AsyncIterator[schemas.Piece | schemas.Answer]:
         """Yield the text as it is decoded, then the whole answer."""
-        chat = await self._consult(object_id, lambda whole: whole.chat(asking.history))
+
+        def resumed(whole: Object) -> Chat:
+            selection = _selections(whole, [asking.selection])[0] if asking.selection else None
+            return whole.chat(asking.history, selection)
+
+        chat = await self._consult(object_id, resumed)
         async for piece in self.stream(chat, asking):
             yield schemas.Piece(piece=piece)
         answer = chat.last
@@ -216,6 +226,7 @@ class Service:
     def _fetch_model(self) -> None:
         try:
             self.model.download()
+            self.model.warm_up()
         except PlotLLMError as error:  # whatever needs it tries again, and says so to its client
             note(str(error))
 

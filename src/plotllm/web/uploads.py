@@ -27,6 +27,7 @@ class Stored:
 
     path: Path
     disk_bytes: int = 0  # of the upload; nothing for the server's own files
+    completed: bool = False  # it is an earlier upload with more side files
 
 
 def save_upload(
@@ -55,7 +56,9 @@ def save_upload(
                 paths += [Path(shutil.copy(each, paths[0].parent)) for each in earlier]
         except OSError as error:
             raise OutputError(f"the upload cannot be stored: {error.strerror}") from error
-        stored = Stored(_main_file(paths), sum(path.stat().st_size for path in paths))
+        stored = Stored(
+            _main_file(paths), sum(path.stat().st_size for path in paths), len(paths) > len(names)
+        )
         if stored.disk_bytes > limit_mb * MB:
             raise TooLargeError(f"the upload is over this server's limit of {limit_mb} MB")
         _check_unpacked(paths, limit_mb)

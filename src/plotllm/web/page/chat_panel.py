@@ -11,7 +11,7 @@ from nicegui import ui
 
 from plotllm import Selection
 from plotllm.inference.results import reading_note
-from plotllm.model.prompting import ABSENT, CITATION, PART, cited_slots, list_slots
+from plotllm.model.prompting import CITATION, PART, cited_slots, list_slots
 from plotllm.web import schemas
 from plotllm.web.page.desk import Desk
 from plotllm.web.page.stage import css_colour
@@ -82,9 +82,7 @@ class ChatPanel:
         """List and light what a phrase means. Return whether the phrase was accepted."""
         with self._turn(f"Find {phrase}") as turn:
             bench = turn.bench
-            found = await self.desk.service.think(
-                lambda: bench.object.find(schemas.Finding(text=phrase).text)
-            )
+            found = await self.desk.service.think(lambda: bench.chat.find(schemas.Finding(text=phrase).text))
             await self.desk.act(partial(_list, found))
             if not found.slots:
                 self._say(turn.reply, found.text or "Not found.")
@@ -114,6 +112,7 @@ class ChatPanel:
     async def _answer(self, turn: Turn, question: str) -> None:
         chat, text = turn.bench.chat, ""
         asking = schemas.Asking(question=question, max_new_tokens=LONGEST_ANSWER)
+        selection = chat.selection = await self.desk.act(lambda bench: bench.current)
         async for piece in self.desk.service.stream(chat, asking):
             text += piece
             self._say(turn.reply, text)
@@ -121,9 +120,10 @@ class ChatPanel:
         assert answer is not None
         parts = await self.desk.service.think(lambda: answer.parts)
         self._say(turn.reply, answer.text or "(no answer)", parts)
-        is_absent = ABSENT in answer.text
-        if parts or is_absent:
-            await self.desk.act(lambda bench: bench.cite(parts))
+        about = parts or ([] if answer.selection is None else [answer.selection])
+        # An answer about the selection leaves it as it is. One about an absent part puts out the light.
+        if about and not all(_is_same(each, selection) for each in about):
+            await self.desk.act(lambda bench: bench.cite(about))
 
     async def _cite(self) -> None:
         if part := await self.desk.act(lambda bench: bench.current):
@@ -204,6 +204,11 @@ class ChatPanel:
         chip.on("click", lambda: self.desk.act(lambda bench: bench.cite([part])))
         chip.on("mouseenter", lambda: self.desk.act(lambda bench: bench.peek(part)))
         chip.on("mouseleave", lambda: self.desk.act(lambda bench: bench.peek(None)))
+
+
+def _is_same(cited: Selection, selection: Selection | None) -> bool:
+    """A model may know a selection only by its regions."""
+    return cited is selection or bool(selection and not cited.found and cited.slots == selection.slots)
 
 
 def _list(found: Selection, bench: Workbench) -> None:

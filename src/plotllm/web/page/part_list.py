@@ -48,8 +48,8 @@ class PartList:
             ui.button("Add to the list", on_click=lambda: desk.edit(Workbench.keep))
         with ui.element().classes("selection") as self.selection:
             with ui.element().classes("actions"):
-                self.similar = self._add_action("Similar", "Select similar (S)", Editor.select_similar)
-                self.similar.props('aria-label="Select similar"')
+                similar = ui.button("Similar", on_click=self.select_similar)
+                similar.props('aria-label="Select similar" title="Select similar (S)"')
                 self._add_action("Split", "Split into separate pieces", Editor.split)
                 self.merge = self._add_action("Merge", "Merge into one part", Editor.merge)
                 self.alone = self._add_action(
@@ -61,12 +61,13 @@ class PartList:
 
     async def run(self, change: Callable[[Editor], object]) -> None:
         def on_list(bench: Workbench) -> None:
-            if change is Editor.select_similar:
-                bench.keep()
             bench.to_list()
             change(bench.editor)
 
         await self.desk.edit(on_list)
+
+    async def select_similar(self) -> None:
+        await self.desk.edit(Workbench.select_similar)
 
     async def fill(self) -> bool:
         """List the model's parts, around those that are there. Return whether it named any."""

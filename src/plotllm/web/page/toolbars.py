@@ -13,7 +13,7 @@ from plotllm.web import schemas
 from plotllm.web.page.desk import Desk
 from plotllm.web.page.part_list import PartList
 from plotllm.web.page.stage import BRUSH_SIZE, css_colour
-from plotllm.web.page.workbench import Workbench
+from plotllm.web.page.workbench import NOTHING_SELECTED, Workbench
 
 AXES = {axis: f"{'−' if '-' in axis else '+'}{axis[-1].upper()} up" for axis in get_args(schemas.Up)}
 ERASER = "M14 3l8 8-8 8h7v2H8l-6-6zM9.4 10.4L4.8 15l4 4h2.4l3.4-3.4z"  # an SVG path; the font has none
@@ -137,7 +137,7 @@ class Toolbars:
             return
         parts = await self.desk.act(lambda bench: bench.editor.parts() if everything else bench.lit_parts())
         if not parts:
-            return self.desk.report("Nothing is selected yet: find a part, or click one on the object.")
+            return self.desk.report(NOTHING_SELECTED)
         chosen = {name: bool(box.value) for name, box in self.options.items()}
         options = schemas.ExportOptions(format=kind, rest=False if chosen.pop("alone") else None, **chosen)
         what = "parts" if everything else parts[0].name if len(parts) == 1 else "selection"

@@ -27,7 +27,6 @@ COMMANDS: dict[str, Callable[[Editor], None]] = {
     "undo": Editor.undo,
     "redo": Editor.redo,
     "new": Editor.new,
-    "similar": Editor.select_similar,
     "deselect": lambda editor: editor.select([]),
 }
 
@@ -129,6 +128,8 @@ class Viewer:
     async def _command(self, event: events.GenericEventArguments) -> None:
         if (name := str(event.args)) in TOOLS:
             self.toolbars.choose_tool(name)
+        elif name == "similar":
+            await self.parts.select_similar()
         elif name in COMMANDS:
             await self.parts.run(COMMANDS[name])
         else:
@@ -186,8 +187,10 @@ class Viewer:
         try:
             opened = await self.service.opened(object_id)
             # Another up axis or a texture that was missing leaves the faces, and so the list, as they were.
-            same = self._bench and self._bench.object.shape.name == opened.object.shape.name and self._bench
-            bench = await to_thread.run_sync(Workbench, object_id, opened.object, same or None)
+            goes_on = self._bench and (self._bench.id == object_id or self.service.is_completed(object_id))
+            bench = await to_thread.run_sync(
+                Workbench, object_id, opened.object, self._bench if goes_on else None
+            )
         finally:
             progress.cancel()
         self.desk.report("\n".join(opened.notices))

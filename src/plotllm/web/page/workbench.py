@@ -6,12 +6,13 @@ from itertools import count
 
 import numpy as np
 
-from plotllm import Editor, Object, Selection, Selections
+from plotllm import Editor, Object, PlotLLMError, Selection, Selections
 from plotllm.files import part_colour
 from plotllm.web.display import Json, frame, packed_cut
 from plotllm.web.page.stage import Pick, Stroke
 
 LIT, FAINT, FADE = 1.0, 0.2, 0.75  # the strength of tints, and how pale all else turns
+NOTHING_SELECTED = "Nothing is selected yet: find a part, or click one on the object."
 SPREAD = 1.2  # how far the exploded view moves a part, in its distances from the centre
 
 
@@ -105,6 +106,13 @@ class Workbench:
     def brush(self, stroke: Stroke) -> None:
         self.keep()
         self.editor.brush(stroke.positions, stroke.radius, erase=stroke.erase)
+
+    def select_similar(self) -> None:
+        self.keep()
+        borders = self.editor.borders
+        self.editor.select_similar()
+        if self.editor.borders is borders:
+            raise PlotLLMError("Nothing else is like the selection." if self.current else NOTHING_SELECTED)
 
     def lighting(self, anew: bool = False) -> Json:
         """Return what stage.js needs. The cut is left out if it has it already, unless asked for `anew`."""

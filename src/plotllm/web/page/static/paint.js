@@ -64,10 +64,11 @@ const STORE = `
       vec2 across = (2. * gl_PointCoord - 1.) * vec2(1., -1.);
       if (dot(across, across) > 1.) discard;
       vec3 facing = normalize(vec3(across, 1.));
-    #elif defined(SMOOTH)
-      vec3 facing = faceforward(normalize(vNormal), vSeen, vNormal);
     #else
       vec3 facing = normalize(cross(dFdx(vSeen), dFdy(vSeen)));
+    #endif
+    #ifdef SMOOTH
+      facing = faceforward(normalize(vNormal), -facing, vNormal);
     #endif
     look = vec4(colour.rgb, .5 + .5 * dot(facing, vec3(-.36, .58, .73)));
     #ifdef BALLS

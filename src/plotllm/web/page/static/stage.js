@@ -164,6 +164,7 @@ export default {
     },
     steer(event) {
       if (!this.shown || event.ctrlKey || event.metaKey || event.altKey) return;
+      this.pointed = null;
       const [x, y] = [event.target.clientWidth / 2, event.target.clientHeight / 2];
       if (event.key in NUDGES) this.orbit.nudge(...NUDGES[event.key], event.shiftKey);
       else if (event.key !== "Enter" && event.key !== " ") return;
