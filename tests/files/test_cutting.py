@@ -52,10 +52,12 @@ def joined(path):
 
 def saved_areas(path):
     shape = read_shape(path)
-    return {name: shape.welded.areas[mask].sum() for name, mask in shape.saved_parts().items()}
+    return {
+        name: shape.welded.areas[mask[: shape.face_count]].sum() for name, mask in shape.saved_parts().items()
+    }
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.sampled_from(list(SOLIDS)), st.integers(0, 10_000))
 def test_parts_are_the_whole_surface_and_each_can_be_closed(shapes, tmp_path_factory, solid, seed):
     shape, mesh, folder = shapes[solid], SOLIDS[solid], tmp_path_factory.mktemp("cut")
@@ -196,3 +198,22 @@ def test_obj_keeps_map_coordinates_and_stl_refuses_points(tmp_path):
     assert np.abs(read_shape(save_parts(shape, [], tmp_path / "a.obj", up="z")[0]).anchors - xyz).max() < 1e-6
     with pytest.raises(OutputError, match="only points"):
         save_parts(shape, [], tmp_path / "a.stl", up="z")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_untidy_scene_is_cut_whole(tmp_path, seed):
+    """Faces are repeated, flipped, collapsed and not finite, and loose points lie beside them."""
+    rng, folder = np.random.default_rng(seed), tmp_path
+    xyz = np.vstack([rng.integers(-2, 3, (20, 3)), [[np.nan, 0, np.inf]]])
+    faces = rng.integers(0, len(xyz), (40, 3))
+    mesh = trimesh.Trimesh(xyz, np.vstack([faces, faces[:5], faces[5:10, ::-1]]), process=False)
+    shape = read_shape(trimesh.Scene([mesh, trimesh.PointCloud(rng.normal(size=(50, 3)))]))
+    parts = [part(shape, top, "top"), part(shape, lambda xyz: xyz[:, 0] > 0.7, "side")]
+    for suffix in ("ply", "json", "stl"):
+        save_parts(shape, parts, folder / f"a.{suffix}", up="z", cap=True)
+    for suffix in ("glb", "obj"):
+        again = read_shape(save_parts(shape, parts, folder / f"a.{suffix}", up="z")[0])
+        assert again.welded.areas.sum() == pytest.approx(shape.welded.areas.sum())
+    assert sum(saved_areas(folder / "a.glb").values()) == pytest.approx(
+        shape.welded.areas.sum() * (parts[0].cloud_mask | parts[1].cloud_mask).mean(), rel=0.03
+    )

@@ -139,7 +139,7 @@ class Cut:
             used = np.zeros(len(mesh.xyz), bool)
             used[mesh.corners.take(faces, axis=0)] = True
             xyz = np.vstack([mesh.xyz[used], self.shape.anchors[loose], shards.reshape(-1, 3)])
-        return xyz if np.isfinite(xyz.sum()) else xyz[finite_rows(xyz)]
+        return xyz if np.isfinite(xyz).all() else xyz[finite_rows(xyz)]
 
     def _sorted(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the faces and loose points among ascending rows, and the shards' corners (n, 3, 3)."""

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plotllm.geometry.islands import Islands, connected_spots
+from plotllm.geometry.graph import triangle_components
+from plotllm.geometry.islands import Islands
 from plotllm.geometry.jit import kernel
 from plotllm.geometry.search import PointIndex
 from plotllm.geometry.shards import NEXT, Shards, Splits, pair_names
@@ -59,16 +60,19 @@ def trace_borders(mesh: Welded, labels: np.ndarray, samples: Samples, pins: np.n
     )
 
     # From here a corner has the number of its island: a connected stretch of one label within a facet.
-    far = np.flatnonzero(~near)
-    islands = connected_spots(np.vstack([spots, mesh.spots.take(far, axis=0)]), spot_labels)
+    triangles = np.vstack([mesh.spots, spots])
+    triangles[band.faces] = spots  # a divided face must not join its corners
+    islands = triangle_components(triangles, spot_labels)
     island_labels = np.zeros(islands.max() + 1, spot_labels.dtype)
     island_labels[islands] = spot_labels
     band = band._replace(labels=islands[spots])
 
     crossings = _crossings(band, island_labels[band.labels], xyz, poll, spacing)
     cut, face_islands = band.split(crossings), islands[mesh.spots[:, 0]]
-    found = Islands.of(mesh, cut, island_labels, face_islands[far], mesh.areas[far])
-    given = _given_areas(mesh, own, samples, len(pins))
+    uncut_areas, given = _areas(
+        mesh.areas, own, near, face_islands, samples.faces, samples.labels, len(island_labels), len(pins)
+    )
+    found = Islands.of(mesh, cut, island_labels, uncut_areas)
     tidied = found.tidied(band.labels, islands[mesh.across_creases()], given, pins, spacing)
     shard_labels, whole = tidied[cut.labels.max(axis=1)], tidied[face_islands]
     is_pinned = np.ones(len(labels), bool)
@@ -94,7 +98,7 @@ class _Poll:
         self.areas = mesh.areas[faces] / counts[faces].clip(1) / spacing**2 + 1e-9
         self.origin, self.size = (
             samples.xyz[0],
-            np.abs(np.nan_to_num(xyz - samples.xyz[0])).max(initial=spacing),
+            np.abs(xyz - samples.xyz[0]).max(initial=spacing),
         )
         # Each facet is moved to a place of its own in a grid, so that one search serves them all.
         present = np.bincount(mesh.facets[faces], minlength=1) > 0
@@ -121,7 +125,7 @@ class _Poll:
         return self.labels[rows], (1 - squares / reach).clip(0) * is_local * self.areas[rows]
 
     def _moved(self, xyz: np.ndarray, facets: np.ndarray) -> np.ndarray:
-        return np.nan_to_num((xyz - self.origin) / self.size, posinf=0, neginf=0) + self.homes[facets]
+        return (xyz - self.origin) / self.size + self.homes[facets]
 
 
 def _refined(
@@ -161,13 +165,6 @@ def _band_spots(mesh: Welded, band: Shards) -> tuple[np.ndarray, np.ndarray]:
     _, first, numbers = np.unique(names[is_new], return_index=True, return_inverse=True)
     spots[is_new] = len(mesh.twins) + numbers
     return spots, np.flatnonzero(is_new)[first]
-
-
-def _given_areas(mesh: Welded, own: np.ndarray, samples: Samples, count: int) -> np.ndarray:
-    """Return the area of each label, as the samples have it."""
-    counts = np.bincount(samples.faces, minlength=len(own))
-    sampled = np.bincount(samples.labels, mesh.areas[samples.faces] / counts[samples.faces], count)
-    return sampled + np.bincount(own, mesh.areas * (counts == 0), count)
 
 
 def _crossings(band: Shards, labels: np.ndarray, xyz: np.ndarray, poll: _Poll, spacing: float) -> Splits:
@@ -335,3 +332,26 @@ def _heaviest(labels: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray
         for voter in range(labels.shape[1]):
             totals[labels[row, voter]] = 0
     return winners
+
+
+@kernel
+def _areas(
+    areas: np.ndarray,
+    own: np.ndarray,
+    near: np.ndarray,
+    islands: np.ndarray,
+    sample_faces: np.ndarray,
+    sample_labels: np.ndarray,
+    island_count: int,
+    label_count: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each island's area away from borders, and each label's area as the samples have it."""
+    uncut, given, counts = np.zeros(island_count), np.zeros(label_count), np.zeros(len(areas), np.int32)
+    for face in sample_faces:
+        counts[face] += 1
+    for sample, face in enumerate(sample_faces):
+        given[sample_labels[sample]] += areas[face] / counts[face]
+    for face in range(len(areas)):
+        uncut[islands[face]] += 0 if near[face] else areas[face]
+        given[own[face]] += 0 if counts[face] else areas[face]
+    return uncut, given

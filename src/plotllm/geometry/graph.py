@@ -209,17 +209,39 @@ def _cosines(starts: np.ndarray, heads: np.ndarray, vectors: np.ndarray) -> np.n
 
 @kernel
 def _components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
-    """Union-find, which is many times faster than building SciPy's graph. Parents have lower numbers."""
     parents = np.arange(count)
     for edge in range(len(starts)):
-        one, other = starts[edge], ends[edge]
-        while parents[one] != parents[other]:
-            if parents[one] < parents[other]:
-                one, other = other, one
-            above, parents[one] = parents[one], parents[other]
-            one = above
-    numbers, found = np.empty(count, np.int64), 0
-    for node in range(count):
+        _join(parents, starts[edge], ends[edge])
+    return _numbered_roots(parents)
+
+
+@kernel
+def triangle_components(triangles: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Number the nodes that have `labels` by component, where triangles (n, 3) join those of one label."""
+    parents = np.arange(len(labels))
+    for row in range(len(triangles)):
+        a, b, c = triangles[row, 0], triangles[row, 1], triangles[row, 2]
+        if labels[a] == labels[b]:
+            _join(parents, a, b)
+        if labels[c] == labels[a] or labels[c] == labels[b]:
+            _join(parents, a if labels[c] == labels[a] else b, c)
+    return _numbered_roots(parents)
+
+
+@inlined
+def _join(parents: np.ndarray, one: int, other: int) -> None:
+    """Union-find, which is many times faster than building SciPy's graph. Parents have lower numbers."""
+    while parents[one] != parents[other]:
+        if parents[one] < parents[other]:
+            one, other = other, one
+        above, parents[one] = parents[one], parents[other]
+        one = above
+
+
+@inlined
+def _numbered_roots(parents: np.ndarray) -> np.ndarray:
+    numbers, found = np.empty(len(parents), np.int64), 0
+    for node in range(len(parents)):
         numbers[node] = found if parents[node] == node else numbers[parents[node]]
         found += parents[node] == node
     return numbers

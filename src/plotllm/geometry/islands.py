@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from plotllm.geometry.graph import components
-from plotllm.geometry.jit import kernel
 from plotllm.geometry.shards import NEXT, Shards
 from plotllm.geometry.welding import Welded, triangle_areas
 
@@ -26,16 +25,13 @@ class Islands(NamedTuple):
     borders: np.ndarray  # the length that each shares with other labels on its facet
 
     @classmethod
-    def of(
-        cls, mesh: Welded, cut: Shards, labels: np.ndarray, others: np.ndarray, areas: np.ndarray
-    ) -> "Islands":
-        """The shards' corners hold islands, or -1 on a border. `others` and `areas` are other faces'."""
+    def of(cls, mesh: Welded, cut: Shards, labels: np.ndarray, uncut_areas: np.ndarray) -> "Islands":
+        """The shards' corners hold islands, or -1 on a border. Other faces add `uncut_areas` to each."""
         xyz, own, count = cut.xyz(mesh), cut.labels.max(axis=1), len(labels)
-        lengths = np.linalg.norm(xyz[:, NEXT] - xyz, axis=2) * (
-            np.maximum(cut.labels, cut.labels[:, NEXT]) < 0
-        )
-        areas = np.bincount(own, triangle_areas(xyz), count) + np.bincount(others, areas, count)
-        return cls(labels, areas, np.bincount(own, lengths.sum(axis=1), count))
+        is_border = np.maximum(cut.labels, cut.labels[:, NEXT]) < 0
+        borders = (np.linalg.norm(xyz[:, NEXT] - xyz, axis=2) * is_border).sum(axis=1)
+        areas = np.bincount(own, triangle_areas(xyz), count) + uncut_areas
+        return cls(labels, areas, np.bincount(own, borders, count))
 
     def tidied(
         self, corners: np.ndarray, creases: np.ndarray, given: np.ndarray, pins: np.ndarray, spacing: float
@@ -79,21 +75,3 @@ class Islands(NamedTuple):
         limits[stretches] = np.minimum(SPECK * spacing**2, SPECK_SHARE * largest[labels])
         absorb(stretches, areas < limits, contacts[:, ~is_alike])
         return labels
-
-
-def connected_spots(triangles: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Number the spots by island, given the triangles (n, 3) that join them."""
-    return components(*_like_edges(triangles, labels), len(labels))
-
-
-@kernel
-def _like_edges(triangles: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return enough edges to join each triangle's corners of one label."""
-    edges, count = np.empty((2, 2 * len(triangles)), np.int64), 0
-    for row in range(len(triangles)):
-        first = count
-        for corner in range(3):
-            start, end = triangles[row, corner], triangles[row, (corner + 1) % 3]
-            if labels[start] == labels[end] and count < first + 2:
-                edges[0, count], edges[1, count], count = start, end, count + 1
-    return edges[0, :count], edges[1, :count]

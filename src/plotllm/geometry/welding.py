@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plotllm.geometry.graph import components
+from plotllm.geometry.graph import triangle_components
 from plotllm.geometry.jit import kernel
 from plotllm.geometry.patches import position_hashes
 
@@ -17,7 +17,7 @@ class Welded:
 
     xyz: np.ndarray  # float64 (V, 3); each position has one row that `corners` uses
     corners: np.ndarray  # int32 (F, 3)
-    areas: np.ndarray  # (F,), zero where a corner is not finite
+    areas: np.ndarray  # (F,)
     facets: np.ndarray  # int32 (F,)
     spots: np.ndarray  # int32 (F, 3)
     twins: np.ndarray  # for each spot, an earlier one at the same vertex, or -1
@@ -25,11 +25,14 @@ class Welded:
     @classmethod
     def of(cls, xyz: np.ndarray, faces: np.ndarray, materials: np.ndarray) -> "Welded":
         corners = first_alike(xyz)[faces]
+        if not np.isfinite(xyz).all():  # such faces shrink to a point, so that nothing need check again
+            is_finite = np.isfinite(xyz).all(axis=1)
+            corners[~is_finite[corners].all(axis=1)] = is_finite.argmax()
         normals, areas = face_normals(xyz, corners)
-        smooth, twins = _spots(corners, len(xyz), materials.astype(np.int32), normals, CREASE)
-        joined = components(smooth[:, 0].repeat(2), smooth[:, 1:].ravel(), len(twins))
+        smooth, twins = _spots(corners, len(xyz), materials.astype(np.int32), normals, areas, CREASE)
+        joined = triangle_components(smooth, np.zeros(len(twins), np.int32))
         facets = joined.astype(np.int32)[smooth[:, 0]]
-        return cls(xyz, corners, areas, facets, *_spots(corners, len(xyz), facets, normals, -np.inf))
+        return cls(xyz, corners, areas, facets, *_spots(corners, len(xyz), facets, normals, areas, -np.inf))
 
     def across_creases(self) -> np.ndarray:
         """Return pairs (2, n) of spots at one vertex. Where many facets meet, a few for each will do."""
@@ -87,7 +90,12 @@ def face_normals(xyz: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.n
 
 @kernel
 def _spots(
-    corners: np.ndarray, vertices: int, groups: np.ndarray, normals: np.ndarray, least_cosine: float
+    corners: np.ndarray,
+    vertices: int,
+    groups: np.ndarray,
+    normals: np.ndarray,
+    areas: np.ndarray,
+    least_cosine: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Number the corners: the same where faces of one group meet at a vertex and face the same way."""
     spots, latest = np.empty_like(corners), np.full(vertices, -1, np.int32)
@@ -100,7 +108,9 @@ def _spots(
             while spot >= 0:
                 other = founders[spot]
                 cosine = x * normals[other, 0] + y * normals[other, 1] + z * normals[other, 2]
-                if groups[other] == groups[face] and cosine > least_cosine:
+                # Faces without area count as alike, or a pile of them at one vertex would take forever.
+                is_alike = cosine > least_cosine or (areas[face] == 0 and areas[other] == 0)
+                if groups[other] == groups[face] and is_alike:
                     break
                 spot = twins[spot]
             if spot < 0:

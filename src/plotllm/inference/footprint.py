@@ -14,6 +14,8 @@ from plotllm.parts.view_finder import ViewFinder
 def kept_bytes(whole: Object) -> int:
     """Fill the caches that questions would fill, and count the object with them, but without its model."""
     kept, cache_bytes = [vars(whole), whole.labels, whole.cloud_labels], 0
+    if whole.shape.kind == "mesh":
+        kept.append(whole.shape.welded)
     if isinstance(whole.speaker, LanguageModel):
         whole.respondent.answers([])
         kept, cache_bytes = [*kept, whole.respondent.encoding], whole.respondent.cache_bytes
@@ -23,15 +25,18 @@ def kept_bytes(whole: Object) -> int:
         kept.append(
             [finder.seen.cells, finder.seen.grouping] if isinstance(finder, ViewFinder) else vars(finder)
         )
-    return sum(dict(_buffers(kept)).values()) + cache_bytes
+    return sum(_sizes(kept, {})) + cache_bytes
 
 
-def _buffers(value: object) -> Iterator[tuple[int, int]]:
-    """Yield the identity and size of every array and texture in `value`. Instances share theirs."""
+def _sizes(value: object, seen: dict[int, object]) -> Iterator[int]:
+    """Yield the size of every array and texture in `value`, once. Instances share theirs, and their file."""
+    if id(value) in seen:
+        return
+    seen[id(value)] = value
     if isinstance(value, np.ndarray | Tensor | bytes):
-        yield id(value), len(value) if isinstance(value, bytes) else value.nbytes
+        yield len(value) if isinstance(value, bytes) else value.nbytes
     elif is_dataclass(value):
-        yield from _buffers(vars(value))
+        yield from _sizes(vars(value), seen)
     elif isinstance(value, dict | list | tuple):
         for each in value.values() if isinstance(value, dict) else value:
-            yield from _buffers(each)
+            yield from _sizes(each, seen)

@@ -137,7 +137,7 @@ def _extensions(value: Any) -> Iterator[str]:
 
 def _floats(values: np.ndarray) -> np.ndarray:
     values = values.astype(np.float32, copy=False)
-    return values if np.isfinite(values.sum()) else np.nan_to_num(values, posinf=0, neginf=0)
+    return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)
 
 
 def _valid(given: Arrays) -> Arrays:

@@ -32,7 +32,7 @@ def portions(cut: Cut, rest: bool, cap: bool) -> Iterator[dict[int, Portion]]:
     """Yield, for each piece in turn, what each part has of it. The rest is numbered after the parts."""
     shape, shards, saved = cut.shape, cut.shards, cut.saved[:, : None if rest else -1]
     caps = [caps_of(cut, chosen) for chosen in saved.T] if cap and shape.kind == "mesh" else None
-    is_finite = np.isfinite(shape.anchors.sum())
+    is_finite = np.isfinite(shape.anchors).all()
     for piece, span in spans(shape.pieces):
         own = slice(*np.searchsorted(shards.faces, [span.start, span.stop]))
         labels, shard_labels = cut.labels[span], cut.labels[len(cut.given) :][own]
