@@ -28,11 +28,13 @@ def rows_of(name: str, mesh: trimesh.Trimesh, shape: Shape, folder: Path) -> lis
     cut = Part("part", (), above(shape.anchors), above(shape.cloud.xyz))
     whole, rows = replace(cut, cloud_mask=cut.mask[shape.cloud_rows()]), []
     is_small = len(mesh.faces) < 100_000
-    repeats = 9 if is_small else 1
+    repeats = 9 if is_small else 5
     welding = seconds(lambda: replace(shape).welded, repeats)
     cutting = seconds(lambda: Cut.of(shape, [cut]), repeats)
     for path in (folder / f"out.{suffix}" for suffix in ("glb", "obj", "stl")):
-        baseline = seconds(lambda path=path: with_trimesh(mesh, cut.mask, path), repeats, warm=is_small)
+        baseline = seconds(
+            lambda path=path: with_trimesh(mesh, cut.mask, path), repeats if is_small else 1, is_small
+        )
         uncut = seconds(lambda path=path: save_parts(shape, [whole], path, up="y"), repeats)
         done = Cut.of(shape, [cut])
         ours = cutting + seconds(lambda path=path, done=done: save_cut(done, path, up="y"), repeats)

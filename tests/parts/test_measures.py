@@ -109,3 +109,10 @@ def test_instances_take_no_memory_for_each_point(bundled, tmp_path):
     finally:
         tracemalloc.stop()
     assert sum(counts) == len(xyz) and peak < 100 * len(xyz)
+
+
+def test_a_part_that_is_the_most_of_no_face_has_a_mask(bundled):
+    whole = bundled.open(trimesh.creation.box())
+    near = np.linalg.norm(whole.lifting.xyz - whole.lifting.xyz[0], axis=1) < 0.2
+    lifted = whole.lifting.scores(near.astype(np.float32))
+    assert (lifted.cloud > 0.5).mean() < 0.02 and 0 < (lifted.anchors > 0.5).sum() <= 4

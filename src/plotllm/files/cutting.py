@@ -51,7 +51,7 @@ class Cut:
         headings, is_exact, is_pinned = [], [], []
         for number, part in enumerate(parts):
             on_samples = part.cloud_mask[: len(faces)]
-            inside = np.flatnonzero(np.append(part.mask, on_samples))
+            inside = np.append(part.mask, on_samples)
             old = labels[inside]
             present, renamed = np.flatnonzero(np.bincount(old)), np.zeros(len(sets), np.int32)
             renamed[present] = len(sets) + np.arange(len(present))
@@ -64,15 +64,15 @@ class Cut:
         for label, numbers in enumerate(sets):
             members[label, numbers] = True
 
-        rows, shards = labels[:count].copy(), Shards.none()
+        rows, shards = labels[:count], Shards.none()
         if not all(is_exact):
             pins = np.unique(np.packbits(members & is_pinned, axis=1), axis=0, return_inverse=True)[1].ravel()
             samples = Samples(shape.cloud.xyz[: len(faces)], faces, labels[count:])
             whole, shards, shard_labels = trace_borders(shape.welded, rows[: shape.face_count], samples, pins)
-            rows[: len(whole)] = whole
+            rows = np.concatenate([whole, rows[len(whole) :], shard_labels], dtype=np.int32)
             rows[shards.faces] = _REPLACED
-            rows = np.append(rows, shard_labels)
-            _keep_every_part(rows, labels, members, np.append(np.arange(count), faces), shards)
+            if not parts_among(members, shard_labels).all():
+                _keep_every_part(rows, labels, members, np.append(np.arange(count), faces), shards)
         small = np.min_scalar_type(len(sets))
         return cls(
             shape, headings, members, rows.astype(small), shards, *np.split(labels.astype(small), [count])

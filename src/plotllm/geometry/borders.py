@@ -49,9 +49,10 @@ def trace_borders(mesh: Welded, labels: np.ndarray, samples: Samples, pins: np.n
     near = _touching(mesh.spots, contested)
     poll = _Poll(mesh, own, samples, _widened(mesh, _widened(mesh, near)), spacing)
 
-    voting, at = np.unique(mesh.spots[near], return_index=True)
+    faces = np.flatnonzero(near)
+    voting, at = np.unique(mesh.spots[faces], return_index=True)
     voting, at = voting[contested[voting]], at[contested[voting]]
-    spot_labels[voting] = poll.winners(mesh.xyz[mesh.corners[near].ravel()[at]], mesh.facets[near][at // 3])
+    spot_labels[voting] = poll.winners(mesh.xyz[mesh.corners[faces].ravel()[at]], mesh.facets[faces[at // 3]])
 
     band, halvings = _refined(mesh, samples, near, spot_labels, poll, LONGEST_EDGE * spacing)
     xyz, (spots, new) = band.xyz(mesh), _band_spots(mesh, band)
@@ -90,12 +91,13 @@ class _Poll:
         self, mesh: Welded, own: np.ndarray, samples: Samples, polled: np.ndarray, spacing: float
     ) -> None:
         rows = np.flatnonzero(polled[samples.faces])
-        counts = np.bincount(samples.faces[rows], minlength=len(own))
-        bare = np.flatnonzero(polled & (counts == 0))
+        is_bare = polled.copy()
+        is_bare[samples.faces[rows]] = False
+        bare = np.flatnonzero(is_bare)
         faces = np.append(samples.faces[rows], bare)
         xyz = np.vstack([samples.xyz[rows], mesh.xyz[mesh.corners[bare]].mean(axis=1)])
         self.labels = np.append(samples.labels[rows], own[bare])
-        self.areas = mesh.areas[faces] / counts[faces].clip(1) / spacing**2 + 1e-9
+        self.areas = mesh.areas[faces] / np.bincount(faces)[faces] / spacing**2 + 1e-9
         self.origin, self.size = (
             samples.xyz[0],
             np.abs(xyz - samples.xyz[0]).max(initial=spacing),
@@ -133,9 +135,9 @@ def _refined(
 ) -> tuple[Shards, Splits]:
     """Halve the faces near borders until their corners can tell where those run."""
     rows = np.flatnonzero(near[samples.faces])
-    owners = (np.cumsum(near) - 1)[samples.faces[rows]]
     points, labels = samples.xyz.take(rows, axis=0), samples.labels[rows]
     todo = Shards.whole(mesh, np.flatnonzero(near))
+    owners = np.searchsorted(todo.faces, samples.faces[rows])
     todo.labels[:] = spot_labels[mesh.spots[todo.faces]]
     done, halved = [Shards.none()], [np.zeros(0, np.int64)]
     while len(todo.faces):
@@ -206,7 +208,7 @@ def _rejoined(
     cut, cut_labels = cut.take(kept), cut_labels[kept]
     splits = Splits(*(each[np.isin(splits.edges, cut.vertices)] for each in splits))
     touched = np.zeros(len(mesh.xyz), bool)
-    touched[mesh.corners[is_cut]] = True
+    touched[mesh.corners[cut.faces]] = True
     beside = Shards.whole(mesh, np.flatnonzero(_touching(mesh.corners, touched) & ~is_cut))
     beside = beside.take(np.flatnonzero(np.isin(beside.edges(), splits.edges).any(axis=1))).split(splits)
     shards, shard_labels = Shards.joined([cut, beside]), np.append(cut_labels, labels[beside.faces])
