@@ -74,6 +74,13 @@ def test_a_piece_without_a_like_stays_alone(chair):
     assert np.ptp(chair.shape.anchors[seat.mask], axis=0) == pytest.approx([0.48, 0.05, 0.48])
 
 
+def test_t_junctions_divide_no_piece(models):
+    box = trimesh.creation.box().subdivide().subdivide()
+    box = box.subdivide(np.arange(0, len(box.faces), 3)).apply_translation((0, 0, 2))
+    whole = models["paper"].open(trimesh.util.concatenate(box, trimesh.creation.box()))
+    assert np.array_equal(whole.piece_at((0, 0, 2.5)).mask, whole.shape.anchors[:, 2] > 1)
+
+
 def test_a_part_gives_back_what_it_took(chair):
     editor = chair.edit()
     editor.add(chair.parts())

@@ -28,6 +28,7 @@ FORMLESS = 0.6  # a lump this large, or a cloud, has no borders to go by
 LARGE, LARGE_NAMED = 0.15, 0.5  # there, a larger piece is divided by form and colour
 NEIGHBOURHOOD = 24  # the model's points that give the form around each
 COLOUR_WEIGHT, COARSENESS, LEAST_POINTS = 1.0, 0.8, 30  # of the segments that form and colour give
+FLUSH = np.cos(np.radians(5))
 MOSTLY = 0.8
 
 
@@ -138,13 +139,12 @@ class Pieces:
         lumps = np.zeros(self.anchors, np.int32)
         if (shells := self.shells) is not None:
             areas, solid = shells.areas / shells.areas.sum(), numbered(shells.shell, shells.material)
-            sizes = np.bincount(shells.lump, areas)[shells.lump]
-            largest = np.zeros(solid.max() + 1)
+            lump = _mended(shells, self.shape.welded.spots)
+            sizes, largest = np.bincount(lump, areas)[lump], np.zeros(solid.max() + 1)
             np.maximum.at(largest, solid, sizes)
-            apart = (
-                (np.bincount(solid, areas)[solid] > SMALL_SHELL) & (sizes > CRUMB) & (sizes < largest[solid])
-            )
-            lumps[: len(solid)] = 1 + numbered(solid, np.where(apart, shells.lump + 1, 0))
+            in_large = np.bincount(solid, areas)[solid] > SMALL_SHELL
+            apart = in_large & (sizes > CRUMB) & (sizes < largest[solid])
+            lumps[: len(solid)] = 1 + numbered(solid, np.where(apart, lump + 1, 0))
         return np.append(lumps, lumps[self._sampled])
 
     @cached_property
@@ -216,6 +216,18 @@ class Pieces:
         points[self.nearest[mask]] = True
         islands = self.islands(points)
         return mask & (islands == islands[self.nearest[spot]])[self.nearest]
+
+
+def _mended(shells: Shells, corners: np.ndarray) -> np.ndarray:
+    """Join the lumps that lie flush at a corner. Faces that meet at a T-junction share no edge."""
+    face_at = np.zeros(corners.max() + 1, np.int64)
+    face_at[corners] = np.arange(len(corners))[:, None]
+    faces, places = np.nonzero(shells.lump[face_at][corners] != shells.lump[:, None])
+    others = face_at[corners[faces, places]]
+    flush = np.einsum("ij,ij->i", shells.normals[faces], shells.normals[others]) > FLUSH
+    return components(shells.lump[faces[flush]], shells.lump[others[flush]], shells.lump.max() + 1)[
+        shells.lump
+    ]
 
 
 @kernel

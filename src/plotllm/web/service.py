@@ -186,12 +186,11 @@ class Service:
             return await to_thread.run_sync(question)
 
     async def export(self, object_id: str, exporting: schemas.Exporting) -> Download:
-        def chosen(whole: Object) -> Selections:
-            if exporting.parts is None:
-                return whole.edit().parts() or whole.parts()
-            return _selections(whole, exporting.parts)
-
-        return await self.written(await self._consult(object_id, chosen), exporting, "parts")
+        if (given := exporting.parts) is None:
+            parts = await self._consult(object_id, lambda whole: whole.edit().parts() or whole.parts())
+        else:  # which need not wait behind answers
+            parts = await self._work(lambda: _selections(self._store.get(object_id).object, given))
+        return await self.written(parts, exporting, "parts")
 
     async def written(self, parts: Selections, options: schemas.ExportOptions, stem: str) -> Download:
         """Return the one file that the parts are saved as, or a zip where there may be several."""

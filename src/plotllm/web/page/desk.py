@@ -15,6 +15,8 @@ from plotllm.web.service import Service
 
 Result = TypeVar("Result")
 
+FRAME_SECONDS = 0.02
+
 
 class Desk:
     def __init__(self, service: Service) -> None:
@@ -43,12 +45,10 @@ class Desk:
 
     async def take(self, bench: Workbench | None) -> None:
         self.bench = bench
-        await self.act(lambda _: None, anew=True)
+        await self.act(Workbench.resume)
         self.refresh()
 
-    async def act(
-        self, change: Callable[[Workbench], Result], *, by_hand: bool = False, anew: bool = False
-    ) -> Result | None:
+    async def act(self, change: Callable[[Workbench], Result], *, by_hand: bool = False) -> Result | None:
         """Change the workbench in a thread, and show the outcome or the mistake."""
         bench, result = self.bench, None
         async with self._turns:
@@ -60,9 +60,10 @@ class Desk:
                     result = await to_thread.run_sync(change, bench)
                 if by_hand and (bench.editor.borders is not borders or bench.editor.entries != entries):
                     bench.unsaved = True
-                lighting = await to_thread.run_sync(bench.lighting, anew)
+                lighting = await to_thread.run_sync(bench.lighting)
                 if bench is self.bench:
                     self.stage.light(lighting)
+                    await anyio.sleep(FRAME_SECONDS)  # the panels would hold up the object
         return result
 
     async def edit(self, change: Callable[[Workbench], object]) -> None:

@@ -12,6 +12,7 @@ from nicegui import events, ui
 from plotllm import Editor, Library
 from plotllm.geometry.cloud import Up, up_axis
 from plotllm.web.gallery import Gallery
+from plotllm.web.object_store import Read
 from plotllm.web.page.chat_panel import ChatPanel
 from plotllm.web.page.desk import Desk
 from plotllm.web.page.part_list import PartList
@@ -138,10 +139,11 @@ class Viewer:
     async def _open(self, object_id: str, up: Up | None = None) -> bool:
         """Show the file as soon as it is read, while the model is still at work on it."""
 
-        async def opening() -> None:
+        async def opening() -> Read:
             read = await self.service.read(object_id)
             await self.desk.take(None)
             self._draw(object_id, read.shape.name, read.shape.up if up is None else up_axis(up))
+            return read
 
         self._ids.add(object_id)
         self._attempted = self.stage.props["beside"] = object_id
@@ -162,7 +164,7 @@ class Viewer:
         with self.desk.reporting():
             await self._open(self.service.with_columns(self._attempted, self.desk.columns.value or ""))
 
-    async def _replace(self, object_id: str, prepare: Callable[[], Awaitable[None]]) -> bool:
+    async def _replace(self, object_id: str, prepare: Callable[[], Awaitable[object]]) -> bool:
         """Put an object on the desk, or else put back the one that was there. Return whether it opened."""
         self._stop_opening()
         self.desk.report("")
@@ -171,7 +173,7 @@ class Viewer:
         bench = None
         try:
             with scope:
-                await prepare()
+                _held = await prepare()  # or the file would be read again
                 bench = await self._prepared(object_id)
         except MISTAKES as error:
             self.desk.report(in_plain_words(error))

@@ -93,7 +93,9 @@ class Workbench:
     def toggle_region(self, slot: int) -> None:
         slots = {slot} ^ {slot for each in self.cited if each.found is None for slot in each.slots}
         self.editor.select([])
-        self.cited = [self.object.select(slots, "regions")] if slots else []
+        self.cited = (
+            [self.object.select(slots, f"regions {' '.join(map(str, sorted(slots)))}")] if slots else []
+        )
 
     def pick(self, pick: Pick) -> None:
         if self.regions:
@@ -114,12 +116,15 @@ class Workbench:
         if self.editor.borders is borders:
             raise PlotLLMError("Nothing else is like the selection." if self.current else NOTHING_SELECTED)
 
-    def lighting(self, anew: bool = False) -> Json:
-        """Return what stage.js needs. The cut is left out if it has it already, unless asked for `anew`."""
-        if anew:
-            self.editor.move_to(self.object)
+    def resume(self) -> None:
+        """Take the stage, which has none of this yet, and the list, which another up axis may have had."""
+        self.editor.move_to(self.object)
+        self._drawn = None
+
+    def lighting(self) -> Json:
+        """Return what stage.js needs. The cut is left out if it has it already."""
         source, styles, cut = self._view()
-        is_drawn, self._drawn = source is self._drawn and not anew, source
+        is_drawn, self._drawn = source is self._drawn, source
         return {
             "id": self.id,
             "cut": None if is_drawn else cut(),
