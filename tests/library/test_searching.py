@@ -88,6 +88,18 @@ def test_the_command_prints_and_saves(library, plotllm_command, tmp_path):
     assert 500 < lit.sum() < 0.8 * (picture[:208].min(axis=2) < 245).sum()
 
 
+def test_commas_separate_parts(library, plotllm_command):
+    _, out, _ = plotllm_command("search", library.index, "--has", "wheels, saddle", "--json", "--top", 1)
+    assert list(json.loads(out)["matched"]) == ["wheels", "saddle"]
+
+
+def test_an_index_of_only_bad_files_is_empty(tmp_path):
+    (tmp_path / "broken.stl").touch()
+    assert len(plotllm.update_index(tmp_path, tmp_path / "index").problems) == 1
+    empty = plotllm.Library(tmp_path / "index")
+    assert empty.search("a mug", has="handle") == empty.duplicates() == list(empty) == []
+
+
 def test_mistakes_get_one_message(library, plotllm_command, tmp_path):
     for arguments, reason in [
         ((library.index,), "say what to search for"),

@@ -74,7 +74,7 @@ def search(
         if each.suffix.lower() == ".png" and top > listings.MOST_PICTURES:
             raise SettingError(f"a contact sheet holds up to {listings.MOST_PICTURES} hits; lower --top")
     preload("plotllm.inference.model")
-    hits = library.search(text, has=has or [], without=without or [], like=like, part=part, top=top)
+    hits = library.search(text, has=_parts(has), without=_parts(without), like=like, part=part, top=top)
     if not hits:
         note("nothing matches")
     elif as_json:
@@ -127,6 +127,10 @@ def duplicates(index: Index, as_json: Lines = False) -> None:
             for asset in group
         ]
         _print_table([["group", "file", "faces or points", "caption"], *rows])
+
+
+def _parts(options: list[str] | None) -> list[str]:
+    return [part.strip() for each in options or [] for part in each.strip(", ").split(",")]
 
 
 def _print_lines(rows: Iterable[dict[str, Any]]) -> None:

@@ -20,8 +20,9 @@ from plotllm.library.wishes import Described, Resembling, Wanted
 from plotllm.parts.eyes import Eyes
 
 SHORTLIST, SIGHTED, FINALISTS = 1000, 250, 250  # each grows with the number of hits asked for
-ONE_IN = 200  # a large library adds this share of itself to the shortlist
+ONE_IN = 300  # a large library adds this share of itself to the shortlist
 MAY_HAVE, HAS = 0.05, 0.5  # `has` drops an asset below the first chance, and `without` above the second
+FORGIVEN = 0.9  # the power of a part's chance that is taken back, where its looks are compared
 SEEN = 0.2  # the least chance of a part that others are to resemble
 
 
@@ -103,8 +104,8 @@ class Query:
             if min(has, default=1) < MAY_HAVE or max(without, default=0) > HAS:
                 continue
             score = _score(fits[asset], has, without)
-            if model is not None:  # how it looks matters more than how sure the part is
-                score *= max(float(self.has[0].appearance(store.entry(asset)) @ model), 0) / has[0] ** 0.9
+            if model is not None:
+                score *= max(float(self.has[0].appearance(store.entry(asset)) @ model), 0) / has[0] ** FORGIVEN
             ranked[asset] = Ranked(
                 score, {each.text: round(p, 3) for each, p in zip(self.has, has, strict=True)}
             )

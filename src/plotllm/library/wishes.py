@@ -20,6 +20,7 @@ from plotllm.parts.vocabulary import INCLUDES, singular
 DISCOUNT, SOFTNESS, ALLOWANCE = 0.8, 2.0, 3.0
 USUAL_BASELINE = 15.0
 COLOUR_ODDS, ENOUGH_COLOUR = 1.0, 0.4  # the log odds at stake, and the share of the surface that earns them
+NEAR_COLOUR = 0.2  # what a neighbouring colour counts for
 # A part: log odds from the head's presence and quality, and from the region that looks most like the word.
 # Logistic regression on training objects set these, then raised a little, as their labels leave parts out.
 PRESENCE, QUALITY, PEAK, BIAS = 0.5, 1.5, 0.3, -1.8
@@ -65,7 +66,7 @@ class Described:
         )
         for colour in self.colours:
             near = wholes.colours[:, similar_colours(COLOURS[colour])].sum(axis=1)
-            share = 0.8 * wholes.colours[:, colour] + 0.2 * near
+            share = (1 - NEAR_COLOUR) * wholes.colours[:, colour] + NEAR_COLOUR * near
             odds += COLOUR_ODDS * ((share * len(self.colours) / ENOUGH_COLOUR).clip(max=1) - 1)
         return expit((odds + ALLOWANCE) / SOFTNESS)
 
@@ -104,11 +105,7 @@ class Wanted:
         read, key = eyes.words([name]), singular(name)
         costs = dict.fromkeys((each for each in known.singulars if each.endswith(f" {key}")), AKIN)
         if key not in known.singulars:
-            likeness = known.name_meanings @ read.meanings[0]
-            wordings = known.wording_meanings @ read.meanings[0]
-            best = likeness.scatter_reduce(0, known.wording_rows.to(likeness.device), wordings, "amax").topk(
-                MEANT
-            )
+            best = known.likeness(read.meanings[0]).topk(MEANT)
             for alike, row in zip(best.values.tolist(), best.indices.tolist(), strict=True):
                 if alike > LEAST_LIKENESS:
                     meant = singular(known.names[row].removesuffix(TAUGHT))
@@ -143,16 +140,13 @@ class Wanted:
 
     def _best(self, sightings: Mapping[str, Sighting], peak: float) -> tuple[float, str | None]:
         """Return the best log odds, and the sighting that they rest on, if any."""
-        best: tuple[float, str | None] = (
-            -np.inf if self.key in sightings else peak + UNASKED,
-            None,
-        )
+        best, source = -np.inf if self.key in sightings else peak + UNASKED, None
         for name in sorted(each for each in sightings if each in self.costs):
             seen = sightings[name]
             odds = PRESENCE * seen.presence + QUALITY * seen.quality + PEAK * peak + BIAS - self.costs[name]
-            if odds > best[0]:
-                best = odds, name
-        return best
+            if odds > best:
+                best, source = odds, name
+        return best, source
 
 
 def _pictured(eyes: Eyes, subject: str) -> np.ndarray:
