@@ -105,7 +105,9 @@ class Query:
                 continue
             score = _score(fits[asset], has, without)
             if model is not None:
-                score *= max(float(self.has[0].appearance(store.entry(asset)) @ model), 0) / has[0] ** FORGIVEN
+                score *= (
+                    max(float(self.has[0].appearance(store.entry(asset)) @ model), 0) / has[0] ** FORGIVEN
+                )
             ranked[asset] = Ranked(
                 score, {each.text: round(p, 3) for each, p in zip(self.has, has, strict=True)}
             )

@@ -119,6 +119,11 @@ class Knowledge(nn.Module):
         rows = [self.rows[name] for name in names]
         return Words(names, self.name_words[rows], self.name_meanings[rows])
 
+    def likeness(self, meaning: Tensor) -> Tensor:
+        """Return how like each name a text is, or like the closest of that part's other wordings."""
+        by_name, by_wording = self.name_meanings @ meaning, self.wording_meanings @ meaning
+        return by_name.scatter_reduce(0, self.wording_rows.to(meaning.device), by_wording, "amax")
+
     def kind_logits(self, summaries: Tensor) -> Tensor:
         return summaries @ self.kind_words.T * 100 + self.kind_biases
 

@@ -100,10 +100,7 @@ class Meanings:
     def evidence(self, text: str) -> tuple[Evidence, np.ndarray]:
         """Also return the text's likeness to every part in the lexicon."""
         known, meaning = self.seen.eyes.knowledge, self.seen.eyes.towers.minilm.read([text])[0]
-        by_name, by_wording = known.name_meanings @ meaning, known.wording_meanings @ meaning
-        likeness = (
-            by_name.scatter_reduce(0, known.wording_rows.to(meaning.device), by_wording, "amax").cpu().numpy()
-        )
+        likeness = known.likeness(meaning).cpu().numpy()
         anywhere = likeness[[known.rows[name] for name in self.candidates]]
 
         lead = _lead(text)
