@@ -126,7 +126,7 @@ def accuracy(library: plotllm.Library) -> list[Row]:
 
 
 def searches(library: plotllm.Library) -> dict[str, Callable[[], object]]:
-    """Every text and new word differs from the last, so none is remembered."""
+    """A text has a new word, and in half of the runs a colour, which makes it two texts for SigLIP."""
     number, example = count(), library.assets(count=1)[0]
 
     def text() -> str:
@@ -134,6 +134,7 @@ def searches(library: plotllm.Library) -> dict[str, Callable[[], object]]:
 
     return {
         "a text": lambda: library.search(text()),
+        "a known kind with a colour": lambda: library.search(TEXTS[next(number) % 5]),
         "a part": lambda: library.search(has=[PARTS[next(number) % len(PARTS)]]),
         "a part in new words": lambda: library.search(has=[f"mk{next(number)} bracket"]),
         "a text, has and without": lambda: library.search(text(), has=["ladder"], without=["wing"]),

@@ -54,7 +54,7 @@ class Described:
         if not (found := _COLOURED.fullmatch(subject)) or subject in eyes.knowledge.lexicon.kinds:
             return cls(_pictured(eyes, subject), [])
         # SigLIP makes too much of a colour: for "a blue car" it ranks a blue rug above a green car.
-        vector = (_pictured(eyes, subject) + _pictured(eyes, found["before"] + found["noun"])) / 2
+        vector = _pictured(eyes, subject, found["before"] + found["noun"])
         named = {COLOUR_WORDS[word] for word in re.findall(_COLOUR, found["colours"])}
         return cls(vector, sorted(map(COLOURS.index, named)))
 
@@ -149,11 +149,13 @@ class Wanted:
         return best, source
 
 
-def _pictured(eyes: Eyes, subject: str) -> np.ndarray:
+def _pictured(eyes: Eyes, *subjects: str) -> np.ndarray:
+    """Return the mean of SigLIP's readings. The lexicon's kinds are stored; the rest share a pass."""
     kinds = list(eyes.knowledge.lexicon.kinds)
-    if subject in kinds:
-        return eyes.knowledge.kind_words[kinds.index(subject)].cpu().numpy()
-    return eyes.words([KIND_PROMPT.format(subject)]).words[0].cpu().numpy()
+    vectors = [eyes.knowledge.kind_words[kinds.index(each)] for each in subjects if each in kinds]
+    if new := [KIND_PROMPT.format(each) for each in subjects if each not in kinds]:
+        vectors += eyes.towers.siglip.read(new).unbind()
+    return np.mean([each.cpu().numpy() for each in vectors], axis=0)
 
 
 def _checked(text: str) -> str:
