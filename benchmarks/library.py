@@ -30,7 +30,7 @@ from plotllm.parts.vocabulary import singular
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data"
 PARTS = ("wheel", "wing", "tail", "blade")
-TIMED, TOP = 40, 10  # files; hits
+TIMED, TOP = 24, 10  # files; hits
 SIZES, BATCH, NOISE = (100_000, 1_000_000), 20_000, 0.6
 TEXTS = [
     f"a {colour} {kind}"

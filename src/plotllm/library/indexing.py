@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError, safe_open
+from threadpoolctl import threadpool_limits
 
 from plotllm.atomic import locked, writing
 from plotllm.errors import DataError, ModelError, OutputError, ShapeError
@@ -76,6 +77,8 @@ def update_index(
             todo, model, up = ranks.gather((todo, model, up))[0]
         if todo:
             loaded = load_model(model, device if ranks is None else str(ranks.device))
+            # NumPy's own threads would spin on the cores that the other files need.
+            stack.enter_context(threadpool_limits(1, "blas"))
             with progress("Files", len(todo), show=leads) as advance:
                 for done in _rounds(loaded, folder, todo, up, ranks):
                     if leads:

@@ -60,7 +60,7 @@ class Described:
 
     def chances(self, wholes: Wholes) -> np.ndarray:
         odds = (
-            100 * wholes.summaries @ self.vector
+            100 * _products(wholes.summaries, self.vector)
             - DISCOUNT * wholes.baselines
             - (1 - DISCOUNT) * USUAL_BASELINE
         )
@@ -84,7 +84,8 @@ class Resembling:
 
     def chances(self, wholes: Wholes) -> np.ndarray:
         """Any two renderings have a cosine of over a half in SigLIP's space."""
-        return ((2 * wholes.summaries @ self.vector - 1 + wholes.looks @ self.example.look) / 2).clip(0, 1)
+        words, looks = _products(wholes.summaries, self.vector), _products(wholes.looks, self.example.look)
+        return ((2 * words - 1 + looks) / 2).clip(0, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +148,11 @@ class Wanted:
             if odds > best:
                 best, source = odds, name
         return best, source
+
+
+def _products(rows: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """Not `@`, which wakes threads that then spin, and slow the next text's reading."""
+    return np.einsum("ad,d->a", rows, vector)
 
 
 def _pictured(eyes: Eyes, *subjects: str) -> np.ndarray:
