@@ -64,14 +64,13 @@ class Packed(NamedTuple):
     counts: Tensor  # how many tokens each stands for
 
     def attention(self, q: Tensor, k: Tensor, v: Tensor, width: int = HEAD_WIDTH) -> Tensor:
-        heads = [each.unflatten(1, (-1, width)).transpose(0, 1).split(self.lengths, 1) for each in (q, k, v)]
-        biases = self.counts.log().to(q.dtype).split(self.lengths)
-        # On sequences this short, plain products are twice as fast as torch's fused attention.
-        mixed = [
-            torch.baddbmm(bias, queries, keys.mT, alpha=width**-0.5).softmax(dim=-1) @ values
-            for queries, keys, values, bias in zip(*heads, biases, strict=True)
+        heads = [
+            each.unflatten(1, (-1, width)).transpose(0, 1)[None].split(self.lengths, 2) for each in (q, k, v)
         ]
-        return torch.cat([each.transpose(0, 1) for each in mixed]).flatten(1)
+        biases = self.counts.log().to(q.dtype)[None].split(self.lengths, 1)
+        # Plain products are a little faster, but oneDNN would keep a kernel for each length: a gigabyte.
+        mixed = [F.scaled_dot_product_attention(*each) for each in zip(*heads, biases, strict=True)]
+        return torch.cat([each[0].transpose(0, 1) for each in mixed]).flatten(1)
 
 
 class Tokens(NamedTuple):
