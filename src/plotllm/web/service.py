@@ -94,7 +94,13 @@ class Service:
 
     async def upload(self, files: Files, up: Up | None, columns: str | None) -> schemas.ObjectInfo:
         def add() -> str:
-            return self._store.add(Entry(save_upload(files, self._root, self.limits.upload_mb), up, columns))
+            stored = save_upload(files, self._root, self.limits.upload_mb)
+            try:
+                return self._store.add(Entry(stored, up, columns))
+            except PlotLLMError:
+                # Now, since the error's traceback may refer to it for a while yet.
+                shutil.rmtree(self._root / stored.path.relative_to(self._root).parts[0], ignore_errors=True)
+                raise
 
         return await self.info(await self._work(add))
 
