@@ -63,6 +63,12 @@ class Packed(NamedTuple):
     lengths: list[int]
     counts: Tensor  # how many tokens each stands for
 
+    def filled(self, x: Tensor, step: int = 64) -> tuple[Tensor, "Packed"]:
+        """Round the length up with a blank sequence, as oneDNN keeps a kernel for every size."""
+        spare = step - len(x) % step
+        counts = F.pad(self.counts, (0, spare), value=1)
+        return F.pad(x, (0, 0, 0, spare)), Packed([*self.lengths, spare], counts)
+
     def attention(self, q: Tensor, k: Tensor, v: Tensor, width: int = HEAD_WIDTH) -> Tensor:
         heads = [
             each.unflatten(1, (-1, width)).transpose(0, 1)[None].split(self.lengths, 2) for each in (q, k, v)
@@ -130,17 +136,19 @@ class Siglip:
             5,
         )
         packed = packed._replace(counts=packed.counts.sqrt())  # measured to come closest to the whole picture
-        x = w.norm("vision_model.post_layernorm", self._encode("vision_model", x, packed))
+        x = w.norm(
+            "vision_model.post_layernorm", self._encode("vision_model", *packed.filled(x))[: len(x)]
+        ).float()
 
         # The pooling head's one query is constant, so its keys and values need not be projected.
         (wq, wk, wv), (bq, _, bv) = self._pooling
         query = F.linear(w["vision_model.head.probe"][0, 0], wq, bq).view(-1, HEAD_WIDTH)
         probes = torch.einsum("hd,hdc->ch", query, wk.unflatten(0, query.shape)) / HEAD_WIDTH**0.5
-        logits = (x @ probes).float() + packed.counts.log()[:, None]
+        logits = x @ probes.float() + packed.counts.log()[:, None]
         pairs = zip(logits.split(packed.lengths), x.split(packed.lengths), strict=True)
-        pooled = torch.stack([each.softmax(dim=0).T.to(x.dtype) @ tokens for each, tokens in pairs])
+        pooled = torch.stack([each.softmax(dim=0).T @ tokens for each, tokens in pairs]).to(w.dtype)
         values = torch.einsum("vhc,hdc->vhd", pooled, wv.unflatten(0, query.shape)).flatten(1) + bv
-        return Tokens(x.float(), rows, self._finish(values))
+        return Tokens(x, rows, self._finish(values))
 
     @torch.no_grad()
     def aligned(self, features: Tensor) -> Tensor:
@@ -216,7 +224,7 @@ class Dino:
         first, one = w["embeddings.cls_token"][0] + positions[:1], packed.counts.new_ones(1)
         x = torch.cat([each for view in x.split(packed.lengths) for each in (first, view)])
         counts = torch.cat([each for view in packed.counts.split(packed.lengths) for each in (one, view)])
-        packed = Packed([length + 1 for length in packed.lengths], counts)
+        x, packed = Packed([length + 1 for length in packed.lengths], counts).filled(x)
         for name in (f"encoder.layer.{number}" for number in range(12)):
             normed = w.norm(f"{name}.norm1", x)
             q, k, v = (
@@ -226,8 +234,8 @@ class Dino:
             x.addcmul_(mixed, w[f"{name}.layer_scale1.lambda1"])
             hidden = w.linear(f"{name}.mlp.fc1", w.norm(f"{name}.norm2", x), gelu="none")
             x.addcmul_(w.linear(f"{name}.mlp.fc2", hidden), w[f"{name}.layer_scale2.lambda1"])
-        x = w.norm("layernorm", x).float()
-        starts = np.cumsum(packed.lengths) - packed.lengths
+        *starts, end = np.cumsum([0, *packed.lengths[:-1]]).tolist()
+        x = w.norm("layernorm", x[:end]).float()
         return Tokens(x, rows + 1 + np.arange(len(rows))[:, None, None], x[starts])
 
 
@@ -244,14 +252,15 @@ class MiniLM:
         x = w.rows("embeddings.word_embeddings.weight", [token for each in encoded for token in each])
         x = x + w["embeddings.position_embeddings.weight"][[at for length in lengths for at in range(length)]]
         x = w.norm("embeddings.LayerNorm", x + w["embeddings.token_type_embeddings.weight"][0], epsilon)
-        packed = Packed(lengths, torch.ones(len(x), device=w.device))
+        x, packed = Packed(lengths, torch.ones(len(x), device=w.device)).filled(x, 16)
         for name in (f"encoder.layer.{number}" for number in range(6)):
             q, k, v = (w.linear(f"{name}.attention.self.{each}", x) for each in ("query", "key", "value"))
             mixed = w.linear(f"{name}.attention.output.dense", packed.attention(q, k, v, width=32))
             x = w.norm(f"{name}.attention.output.LayerNorm", x + mixed, epsilon)
             hidden = w.linear(f"{name}.intermediate.dense", x, gelu="none")
             x = w.norm(f"{name}.output.LayerNorm", x + w.linear(f"{name}.output.dense", hidden), epsilon)
-        return F.normalize(torch.stack([each.float().mean(dim=0) for each in x.split(lengths)]), dim=-1)
+        *read, _ = x.float().split(packed.lengths)
+        return F.normalize(torch.stack([each.mean(dim=0) for each in read]), dim=-1)
 
     def knows(self, text: str) -> bool:
         """Whether the text is made of words. What is no word falls into many short pieces."""
