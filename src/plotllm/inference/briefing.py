@@ -62,7 +62,7 @@ class Briefing:
                 ]
                 for part in parts:
                     self._single(call.verb, part, call.parts in ((), (script.IT,)))
-                self.topic = [each for each in parts if not self._tools.is_whole(each)]
+                self.topic = [each for each in parts if each in self.cited or not self._tools.is_whole(each)]
         except Unresolved:
             self._say("unclear", script.NOT_UNDERSTOOD)
 
@@ -99,7 +99,7 @@ class Briefing:
             return self._say("name", listed([f"the {each}" for each in facts["is"]]).removeprefix("the "))
         if verb == "purpose" and len(facts["is"]) > 1:  # a region, whose main part's purpose is given
             facts = facts | {"part": facts["is"][0]}
-        named = self._cite(part, facts)
+        named = facts["part"] if tools.is_whole(part) and verb != "find" else self._cite(part, facts)
         match verb:
             case "describe" | "purpose" if facts["usually"]:
                 self._say("purpose", named, facts["usually"])
@@ -186,7 +186,11 @@ class Briefing:
         if len(phrases) == 1 and len(slots := cited_slots(phrases[0])) == 2:
             phrases = list(map(part_token, slots))
         if not phrases and call.verb in COMPARED:
-            return self._most(call.verb)
+            return self._most(call.verb, tools.parts().parts)
+        if phrases == [script.IT, script.OTHER] and len(two := _members(self._focus().name, call)) == 2:
+            phrases = two  # "Which is larger?", after "Find the legs and the seat"
+        if len(phrases) == 1 and call.verb in COMPARED and len(own := self._meant(phrases[0]).instances) > 1:
+            return self._most(call.verb, own)
         parts = [self._meant(each) for each in [*phrases, script.OTHER][:2]]
         self.topic = parts
         if call.verb == "relate":
@@ -209,12 +213,15 @@ class Briefing:
             relation = f"about as {as_much} as" if is_tie else f"{call.verb} than"
         self._say("relation", self._cite(parts[0], both[0]), relation, self._cite(parts[1], both[1]))
 
-    def _most(self, verb: str) -> None:
+    def _most(self, verb: str, parts: Sequence[Selection]) -> None:
         amount, word = COMPARED[verb]
-        uses = [self._tools.measure(each) for each in self._tools.parts().parts]
+        uses = [self._tools.measure(each) for each in parts]
         best = max(uses, key=lambda each: amount(each.result))
         self.topic = best.parts
-        self._say("most", self._cite(best.parts[0], best.result), word)
+        if best.parts[0].among:  # "Which leg is the longest?"
+            self._say("here", f"{word} {self._cite(best.parts[0], best.result)}")
+        else:
+            self._say("most", self._cite(best.parts[0], best.result), word)
 
     def _is_there(self, part: Selection, facts: dict[str, Any], denial: str = "absent") -> bool:
         """Reject a false premise, and own up to having taken a word for another."""
@@ -224,23 +231,11 @@ class Briefing:
         if not part.slots:
             self._say(denial, f"no {facts['part']}")
             return False
-        asked = take_apart(part.name).noun
-        is_renamed = is_noun(asked) and singular(asked).split()[-1] not in map(
-            singular, facts["part"].split()
-        )
-        if (
-            is_renamed
-            and part.text
-            and is_noun(part.meaning or "")
-            and not self._tools.is_whole(part)
-            and not re.search(r"\d", asked)
-        ):
-            self._say("meant", asked, facts["part"])
+        if "taken_from" in facts:
+            self._say("meant", facts["taken_from"], facts["part"])
         return True
 
     def _cite(self, part: Selection, facts: dict[str, Any]) -> str:
-        if self._tools.is_whole(part):
-            return facts["part"]
         self.cited.append(part)
         self._doubts += [] if facts["sure"] else ["doubt"]
         return f"{facts['part']} {facts['tokens']}"

@@ -50,6 +50,8 @@ class Chat:
 
     def find(self, text: str) -> Selection:
         """Run `Object.find` as a turn of the conversation, and make its result the selection."""
+        if not isinstance(text, str):
+            raise PromptError(f"a chat finds one phrase, such as 'the legs and the seat', not {text!r}")
         found = self._whole.find(text)
         said = cite({found.meaning or text: found.slots}) if found.slots else found.text
         self._remember(f"Find {text}.", said, [found])

@@ -13,7 +13,7 @@ from plotllm.inference.talker import Plan, Talker
 from plotllm.inference.tools import Tools
 from plotllm.model.config import Prompts
 from plotllm.model.prompting import CITATION, check_question, check_slots, cited_slots
-from plotllm.parts.phrases import LONGEST_PHRASE
+from plotllm.parts.phrases import LONGEST_PHRASE, Everything, Without, parse, tidy
 
 _PROMPTS = Prompts()
 # The paper's prompts are sent by `describe` and by benchmarks, so what they ask for is known.
@@ -69,6 +69,8 @@ class ToolSpeaker(Speaker):
         for prompt, verb in _FIXED.items():
             if found := prompt.fullmatch(written):
                 return Plan([Call(verb, found.groups() or (script.OBJECT,))])
+        if tidy(written).startswith("everything") and isinstance(parse(written), Everything | Without):
+            return Plan([Call("find", (tidy(written),))])  # `find` reads such a request as it stands
         question = Question.of(written)
 
         def phrase(words: str) -> str:

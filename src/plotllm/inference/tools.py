@@ -23,7 +23,7 @@ from plotllm.inference.results import Selection, Selections
 from plotllm.inference.wording import listed, plural
 from plotllm.model.prompting import cited_slots, only_slots
 from plotllm.model.tokenizer import part_token
-from plotllm.parts.phrases import WHOLE, bare, is_noun, tidy
+from plotllm.parts.phrases import WHOLE, bare, is_noun, take_apart, tidy
 from plotllm.parts.selecting import TOUCHING
 from plotllm.parts.view_finder import ViewFinder
 from plotllm.parts.vocabulary import singular
@@ -216,29 +216,46 @@ class Tools:
         return plural(meaning) if len(part.instances) > 1 else meaning
 
     def _names_the_object(self, noun: str) -> bool:
-        if singular(noun) in map(singular, self.whole.layout.names):
-            return False  # a bottle has a part called "bottle"
-        kinds = [
-            each
-            for kind in self._seen.expected.kinds
-            for each in (kind, *self._lexicon.kind_synonyms.get(kind, ()))
-        ]
-        is_part = singular(noun) in map(singular, self._seen.expected.parts)
-        return not is_part and noun in {*kinds, *(kind.split()[-1] for kind in kinds)}
+        """A bottle has a part called "bottle", and a slide that might be a ladder may have one."""
+        expected, synonyms = self._seen.expected, self._lexicon.kind_synonyms
+        if singular(noun) in map(singular, [*self.whole.layout.names, *expected.parts]):
+            return False
+        for kind, chance in expected.kinds.items():
+            if any(noun in (each, each.split()[-1]) for each in (kind, *synonyms.get(kind, ()))):
+                return kind == self.kind or (chance >= RIVAL and not self.whole.find(noun).slots)
+        return False
 
     def _about(self, part: Selection) -> dict[str, Any]:
         if part.meaning == "":
             return {"part": part.name, "understood": False}
         confidence = 1 if part.confidence is None else part.confidence
         if part.slots and _is_unnamed(part):
-            confidence = next(iter(self._covering(part))).confidence or 0
-        is_sure = self.is_whole(part) or confidence >= (SURE if part.slots else SURELY_ABSENT)
-        return {
+            confidence = self._covering(part)[0].confidence or 0
+        facts: dict[str, Any] = {
             "part": self.title(part),
             "present": bool(part.slots),
             "tokens": tokens(part),
-            "sure": is_sure,
         }
+        facts["sure"] = self.is_whole(part) or confidence >= (SURE if part.slots else SURELY_ABSENT)
+        if word := self._renamed_word(part):
+            facts["taken_from"] = word
+            facts["sure"] &= singular(part.meaning or "") in self._lexicon.same_as(word)
+        return facts
+
+    def _renamed_word(self, part: Selection) -> str:
+        """Return the noun that was asked for, if the finder took it to mean a part of another name."""
+        noun, meaning = take_apart(part.name).noun, part.meaning or ""
+        if (
+            not (part.slots and is_noun(noun) and is_noun(meaning))
+            or _is_unnamed(part)
+            or self.is_whole(part)
+        ):
+            return ""
+        return (
+            noun
+            if set(map(singular, noun.split())).isdisjoint(map(singular, meaning.split())) and not part.among
+            else ""
+        )
 
     def _used(
         self, name: str, arguments: dict[str, str | Selection], facts: dict[str, Any], parts: list[Selection]
