@@ -1,19 +1,17 @@
 """From the small language model's calls to the statements that answer them, by way of the tools."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from plotllm.inference import script
+from plotllm.inference.references import References, Unresolved
 from plotllm.inference.results import Selection
 from plotllm.inference.script import Call, Statement
-from plotllm.inference.tools import OF_PART, Tools, tokens
-from plotllm.inference.wording import is_plural, listed, plural, with_article
+from plotllm.inference.tools import Tools, tokens
+from plotllm.inference.wording import is_plural, listed, with_article
 from plotllm.model.prompting import cited_slots
 from plotllm.model.tokenizer import part_token
-from plotllm.parts.phrases import Both, Plain, bare, is_noun, parse, take_apart, tidy
-from plotllm.parts.vocabulary import singular
+from plotllm.parts.phrases import Both, Plain, parse, tidy
 
 # For each way of comparing: what is measured, and the word for the winner among all parts.
 COMPARED: dict[str, tuple[Callable[[dict[str, Any]], float], str]] = {
@@ -25,26 +23,15 @@ COMPARED: dict[str, tuple[Callable[[dict[str, Any]], float], str]] = {
 ABOUT_EQUAL = 0.05  # the difference, as a share, within which neither wins
 MOST_NEIGHBOURS = 4
 NEED_A_PART = ("find", "check", "count", "above", "below", "touch", "relate")  # the whole object will not do
-_OTHER = re.compile(r"(?:other|opposite|remaining|second)s?(?: (?P<noun>.+))?")
-_REST = re.compile(
-    r"rest|everything else|"
-    r"(?:everything|all) (?:but|except|except for|apart from|other than) (?:it|them|that|those|this|these)"
-)
-_ONE = re.compile(r"\bones?\b")
-
-
-class Unresolved(Exception):
-    """The question points at a part, and the conversation has none."""
 
 
 class Briefing:
-    """Gathers one answer. `topics` yields the parts that each earlier turn was about, latest first."""
+    """Gathers one answer."""
 
-    def __init__(self, tools: Tools, topics: Callable[[], Iterator[Sequence[Selection]]]) -> None:
+    def __init__(self, tools: Tools, references: References) -> None:
         self.statements: list[Statement] = []
         self.cited: list[Selection] = []
-        self.topic: list[Selection] | None = None  # what "it", and then "the other one", mean after this
-        self._tools, self._earlier, self._doubts = tools, topics, list[str]()
+        self._tools, self._references, self._doubts = tools, references, list[str]()
 
     def add(self, call: Call) -> None:
         try:
@@ -57,12 +44,7 @@ class Briefing:
             elif call.parts[:1] == (script.REST,) and len(call.parts) > 1:
                 self._all_but(call.parts[1])
             else:
-                parts = [
-                    self._meant(each) for words in call.parts or [script.IT] for each in _members(words, call)
-                ]
-                for part in parts:
-                    self._single(call.verb, part, call.parts in ((), (script.IT,)))
-                self.topic = [each for each in parts if each in self.cited or not self._tools.is_whole(each)]
+                self._each(call)
         except Unresolved:
             self._say("unclear", script.NOT_UNDERSTOOD)
 
@@ -76,6 +58,21 @@ class Briefing:
             *(Statement(each, (script.NOT_SURE,)) for each in doubts[:1]),
         ]
 
+    def _each(self, call: Call) -> None:
+        references, is_pointed = self._references, call.parts in ((), (script.IT,))
+        parts = [
+            references.meant(each) for words in call.parts or [script.IT] for each in _members(words, call)
+        ]
+        before = len(self.cited)
+        for part in parts:
+            self._single(call.verb, part, is_pointed)
+        if call.verb in ("above", "below") and self.cited[before:]:
+            references.topic = self.cited[before:]  # "it" is now what was asked for
+        else:
+            references.topic = [
+                each for each in parts if each in self.cited or not self._tools.is_whole(each)
+            ]
+
     def _single(self, verb: str, part: Selection, is_pointed: bool = False) -> None:
         tools = self._tools
         if tools.is_whole(part) and verb in ("describe", "purpose", "unknown"):
@@ -87,7 +84,7 @@ class Briefing:
         if tools.is_whole(part) and part.name == script.IT and verb in NEED_A_PART:
             raise Unresolved
         if verb == "count" and is_pointed and len(part.instances) == 1:
-            part = self._family(part)  # "How many are there?", of the one leg that was clicked
+            part = self._references.family(part)  # "How many are there?", of the one leg that was clicked
         tool = {"describe": tools.name, "purpose": tools.name, "count": tools.count, "color": tools.colour}
         tool |= {"measure": tools.measure} | dict.fromkeys(["above", "below", "touch"], tools.relate)
         use = tool.get(verb, tools.find)(part)
@@ -127,10 +124,10 @@ class Briefing:
                 self._say("here", named)
 
     def _all_but(self, words: str) -> None:
-        part = self._meant(words)
+        part = self._references.meant(words)
         if self._is_there(part, self._tools.find(part).result):
-            self.topic = [self._without(self._tools.resolve("the object"), part)]
-            self._single("find", self.topic[0])
+            self._references.topic = [self._references.without(self._tools.resolve("the object"), part)]
+            self._single("find", self._references.topic[0])
 
     def _caption(self, with_parts: bool) -> None:
         facts = self._tools.parts().result
@@ -147,7 +144,7 @@ class Briefing:
 
     def _list(self) -> None:
         parts = self._tools.parts().parts
-        self.cited, self.topic = self.cited + parts, []
+        self.cited, self._references.topic = self.cited + parts, []
         amount = f"{len(parts)} {'kind' if len(parts) == 1 else 'kinds'} of part"
         self._say("list", amount, ", ".join(f"{each.name} {tokens(each)}" for each in parts))
 
@@ -187,12 +184,19 @@ class Briefing:
             phrases = list(map(part_token, slots))
         if not phrases and call.verb in COMPARED:
             return self._most(call.verb, tools.parts().parts)
-        if phrases == [script.IT, script.OTHER] and len(two := _members(self._focus().name, call)) == 2:
+        if (
+            phrases == [script.IT, script.OTHER]
+            and len(two := _members(self._references.focus().name, call)) == 2
+        ):
             phrases = two  # "Which is larger?", after "Find the legs and the seat"
-        if len(phrases) == 1 and call.verb in COMPARED and len(own := self._meant(phrases[0]).instances) > 1:
+        if (
+            len(phrases) == 1
+            and call.verb in COMPARED
+            and len(own := self._references.meant(phrases[0]).instances) > 1
+        ):
             return self._most(call.verb, own)
-        parts = [self._meant(each) for each in [*phrases, script.OTHER][:2]]
-        self.topic = parts
+        parts = [self._references.meant(each) for each in [*phrases, script.OTHER][:2]]
+        self._references.topic = parts
         if call.verb == "relate":
             facts = tools.relate(*parts).result
             both = [facts, *facts.get("others", [])]
@@ -207,7 +211,7 @@ class Briefing:
             first, second = map(COMPARED[call.verb][0], both)
             if second > first:
                 parts, both = parts[::-1], both[::-1]
-                self.topic = parts
+                self._references.topic = parts
             is_tie = abs(first - second) <= ABOUT_EQUAL * max(abs(first), abs(second))
             as_much = {"longer": "long", "taller": "tall"}.get(call.verb, "large")
             relation = f"about as {as_much} as" if is_tie else f"{call.verb} than"
@@ -217,7 +221,7 @@ class Briefing:
         amount, word = COMPARED[verb]
         uses = [self._tools.measure(each) for each in parts]
         best = max(uses, key=lambda each: amount(each.result))
-        self.topic = best.parts
+        self._references.topic = best.parts
         if best.parts[0].among:  # "Which leg is the longest?"
             self._say("here", f"{word} {self._cite(best.parts[0], best.result)}")
         else:
@@ -242,77 +246,6 @@ class Briefing:
 
     def _say(self, kind: str, *facts: str) -> None:
         self.statements.append(Statement(kind, facts))
-
-    def _topics(self) -> Iterator[Sequence[Selection]]:
-        if self.topic is not None:  # an earlier call of this very question
-            yield self.topic
-        yield from self._earlier()
-
-    def _focus(self) -> Selection:
-        if not (topic := next(self._topics(), [])):
-            raise Unresolved
-        return topic[0]
-
-    def _meant(self, words: str) -> Selection:
-        """Return the part that some words mean, here and now."""
-        tools, noun = self._tools, bare(words)
-        if words == script.OBJECT or (words == script.THIS and tools.selection is None):
-            return tools.resolve("the object")
-        if words in (script.IT, script.THIS):
-            topic = next(self._topics(), [])
-            return topic[0] if topic else replace(tools.resolve("the object"), name=script.IT)
-        if other := _OTHER.fullmatch(noun):
-            return self._other(None if _ONE.fullmatch(other["noun"] or "one") else other["noun"])
-        if _REST.fullmatch(noun):
-            return self._without(tools.resolve("the object"), self._focus())
-        if noun == "first one":
-            return self._focus()
-        if _ONE.search(noun) and is_noun(take_apart(noun).whole):  # "the left one"
-            family = self._family(self._focus()).meaning or ""
-            return tools.resolve(_ONE.sub(lambda one: family if one[0] == "one" else plural(family), words))
-        return tools.resolve(words)
-
-    def _other(self, noun: str | None) -> Selection:
-        """It is the other of two parts just named, else the rest of this one's kind, else the part before."""
-        topics = self._topics()
-        if not (latest := next(topics, [])):
-            if noun is None:
-                raise Unresolved
-            return self._tools.resolve(noun)
-        if noun is None and len(latest) > 1:
-            return latest[1]
-        family = self._family(latest[0]) if noun is None else self._tools.resolve(noun)
-        if not family.slots:
-            return family
-        if (rest := self._without(family, latest[0])).slots:
-            return rest
-        earlier = (each for topic in topics for each in topic if each.slots != latest[0].slots)
-        if noun is not None or (before := next(earlier, None)) is None:
-            return Selection(f"other {singular(family.meaning or '')}", [], family.object)
-        return before
-
-    def _family(self, part: Selection) -> Selection:
-        """Return all the wheels, for "the left wheel" or for one that was picked by hand."""
-        title = self._tools.title(part)
-        family = self._tools.resolve(take_apart(re.sub(r"^other |(?:,| and) .*", "", title)).noun or title)
-        return family if family.slots else part
-
-    def _without(self, whole: Selection, part: Selection) -> Selection:
-        """Return the rest of the object, or a part's other instances."""
-        tools = self._tools
-        if tools.is_whole(whole):
-            mask, title = whole.mask & ~part.mask, f"everything except the {tools.title(part)}"
-        else:
-            kept = [
-                each
-                for each in whole.instances
-                if (each.points & part.points).sum() < OF_PART * min(each.points.sum(), part.points.sum())
-            ]
-            mask, title = sum((each.mask for each in kept), whole.mask & False), f"other {whole.meaning}"
-        marked = tools.whole.mark(mask, title)
-        assert marked.found is not None
-        found = replace(marked.found, confidence=whole.confidence or 1)
-        return replace(marked, text=tokens(marked), found=found)
 
 
 def _members(words: str, call: Call) -> list[str]:

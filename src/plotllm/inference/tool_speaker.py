@@ -1,18 +1,18 @@
 """`general`'s answers: facts from the tools, and words from its small language model."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from plotllm.errors import PromptError
 from plotllm.inference import script
 from plotllm.inference.briefing import Briefing
-from plotllm.inference.results import Selection
+from plotllm.inference.references import References
 from plotllm.inference.script import Call, Question
 from plotllm.inference.speakers import Conversation, Reply, Speaker, Turn, partial
 from plotllm.inference.talker import Plan, Talker
 from plotllm.inference.tools import Tools
 from plotllm.model.config import Prompts
-from plotllm.model.prompting import CITATION, check_question, check_slots, cited_slots
+from plotllm.model.prompting import check_question, check_slots, cited_slots
 from plotllm.parts.phrases import LONGEST_PHRASE, Everything, Without, parse, tidy
 
 _PROMPTS = Prompts()
@@ -25,8 +25,6 @@ _FIXED = {
         (_PROMPTS.caption, "describe"),
     ]
 }
-_BEFORE_NAME = re.compile(r"[.,;>]|: |\b[Tt]he |\d ")
-_UNCITED = re.compile(r"I see no (?P<name>[^.]+)\.|^The (?P<named>[^.<]+)\.")
 LOOKED_BACK = 6  # turns, for the question that "And the legs?" repeats
 
 
@@ -48,12 +46,8 @@ class ToolSpeaker(Speaker):
         return checked
 
     def _growing(self, turn: Turn, tools: Tools) -> Iterator[Reply]:
-        def topics() -> Iterator[Sequence[Selection]]:
-            for topic in reversed(turn.topics):
-                if (parts := _recalled(tools, *topic) if isinstance(topic, tuple) else topic) is not None:
-                    yield parts
-
-        plan, briefing = self._plan(turn.question), Briefing(tools, topics)
+        plan, references = self._plan(turn.question), References(tools, turn.topics)
+        briefing = Briefing(tools, references)
         for call in plan.calls:
             briefing.add(self._repeated(call, turn) if call.verb == "again" else call)
         ids: list[int] = []
@@ -62,7 +56,7 @@ class ToolSpeaker(Speaker):
                 self._between_tokens()
             yield partial(self._talker.decode(ids), ids)
         yield Reply(
-            self._talker.decode(ids), ids, tools=tools.uses, parts=briefing.cited, topic=briefing.topic
+            self._talker.decode(ids), ids, tools=tools.uses, parts=briefing.cited, topic=references.topic
         )
 
     def _plan(self, written: str) -> Plan:
@@ -96,23 +90,3 @@ class ToolSpeaker(Speaker):
         if last is None or len(last.parts) != 1 or last.verb in ("describe", "unknown"):
             return Call("describe" if cited_slots(call.parts[0]) else "find", call.parts)
         return Call(last.verb, call.parts)
-
-
-def _recalled(tools: Tools, question: str, answer: str) -> list[Selection] | None:
-    """Return the parts that a turn was about, of which only the text is known; None if it was small talk."""
-    parts, start = [], 0
-    for run in CITATION.finditer(answer):
-        before, slots = answer[start : run.start("run")].rstrip(": "), cited_slots(run["run"])
-        names = [_BEFORE_NAME.split(before)[-1].strip(), before.partition("selected ")[2]]
-        named = [tools.resolve(name[-LONGEST_PHRASE:].removeprefix("other ")) for name in names if name]
-        fitting = (each for part in named for each in (part, *part.instances) if each.slots == slots)
-        if max(slots) < tools.whole.k:
-            parts.append(next(fitting, None) or tools.whole.select(slots))
-        start = run.end()
-        if len(parts) > 2:
-            return []  # a list of everything
-    if not parts and (slots := [slot for slot in cited_slots(question) if slot < tools.whole.k]):
-        return [tools.whole.select(slots)]
-    if not parts and (uncited := _UNCITED.search(answer)):
-        return [tools.resolve((uncited["name"] or uncited["named"].partition(" is ")[0])[:LONGEST_PHRASE])]
-    return parts or ([] if answer.startswith("This is") else None)
