@@ -35,11 +35,11 @@ Cache = list[tuple[Tensor, Tensor]]  # each layer's keys and values
 
 
 class Adapter(nn.Module):
-    """All that is trained. `words` are the tokens that the model has learnt to put around facts."""
+    """All that is trained. `words` are the tokens that it has learnt to put around each kind of fact."""
 
-    def __init__(self, tensors: dict[str, Tensor], words: Sequence[int]) -> None:
+    def __init__(self, tensors: dict[str, Tensor], words: dict[str, list[int]]) -> None:
         super().__init__()
-        self.tensors, self.words = nn.ParameterDict(tensors), list(words)
+        self.tensors, self.words = nn.ParameterDict(tensors), words
 
     @classmethod
     def load(cls, path: Path) -> "Adapter":
@@ -93,7 +93,7 @@ class SmallLlama:
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids))
 
-    def new_adapter(self, rank: int, first_layer: int, words: Sequence[int]) -> Adapter:
+    def new_adapter(self, rank: int, first_layer: int, words: dict[str, list[int]]) -> Adapter:
         """Return an adapter that changes nothing yet. It takes part in every pass from now on."""
         tensors = {"parts": self._parts.float()}
         for layer in range(first_layer, self._config["num_hidden_layers"]):

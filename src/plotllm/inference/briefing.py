@@ -8,7 +8,7 @@ from plotllm.inference.references import References, Unresolved
 from plotllm.inference.results import Selection
 from plotllm.inference.script import Call, Statement
 from plotllm.inference.tools import Tools, tokens
-from plotllm.inference.wording import is_plural, listed, with_article
+from plotllm.inference.wording import listed, with_article
 from plotllm.model.prompting import cited_slots
 from plotllm.model.tokenizer import part_token
 from plotllm.parts.phrases import Both, Plain, parse, tidy
@@ -104,7 +104,7 @@ class Briefing:
                 self._say("purposeless", named, script.CANNOT)
             case "count":
                 self._say("count", f"{facts['count']} {named}")
-                if not facts["alike"] or (facts["count"] == 1 and is_plural(part.name)):
+                if not facts["alike"]:
                     self._doubts.insert(0, "uneven")
             case "color" if facts["colour"]:
                 self._say("colour", named, facts["colour"])

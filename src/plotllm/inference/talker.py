@@ -1,8 +1,8 @@
 """`general`'s language model at work: it reads a question as calls, and puts statements into words.
 
 Both are decoded under constraints, as a JSON schema constrains a larger model. A call can name only words of
-the question. A sentence can hold only the words that the model has learnt to put around facts, and each fact
-whole. Nothing is changed once it is written.
+the question. A sentence can hold only the words that the model has learnt to put around such facts, and
+each fact whole. Nothing is changed once it is written.
 """
 
 import threading
@@ -37,14 +37,14 @@ class Talker:
 
     def __init__(self, adapter: Path, device: torch.device, dtype: torch.dtype) -> None:
         self.adapter, self._device, self._dtype = adapter, device, dtype
-        self._loaded: tuple[SmallLlama, list[int]] | None = None
+        self._loaded: tuple[SmallLlama, dict[str, list[int]]] | None = None
         self._loading, self.plan = threading.Lock(), lru_cache(REMEMBERED)(self._plan)
 
     def fingerprint(self) -> int:
         return zlib.crc32(self.adapter.read_bytes())
 
-    def load(self) -> tuple[SmallLlama, list[int]]:
-        """Return the model, and the tokens that it may put around facts."""
+    def load(self) -> tuple[SmallLlama, dict[str, list[int]]]:
+        """Return the model, and the tokens that it may put around the facts of each kind of statement."""
         with self._loading:
             if self._loaded is None:
                 adapter = Adapter.load(self.adapter)
@@ -75,7 +75,7 @@ class Talker:
             Sampler(decoding, unread),
         )
         while True:
-            allowed = sorted({*words, facts[0][0]})
+            allowed = sorted({*words[statement.kind], facts[0][0]})
             (choice,) = next_tokens(self._logits(model.read(unread, cache), allowed)[None], [sampler])
             unread = facts.pop(0) if allowed[choice] == facts[0][0] else [allowed[choice]]
             if not facts:

@@ -40,15 +40,8 @@ class TalkTraining:
 
     def __init__(self, recipe: TalkRecipe, model: SmallLlama) -> None:
         self._recipe, self._model, self._lexicon, self.steps = recipe, model, Lexicon.built_in(), recipe.steps
-        sentences = [
-            each.format(*"@@@", **agreeing(several))
-            for each in SENTENCES.values()
-            for several in (False, True)
-        ]
-        words = {
-            token for each in sentences for piece in f" {each}".split(" @") for token in model.encode(piece)
-        }
-        self.module = self.adapter = model.new_adapter(recipe.rank, recipe.first_layer, sorted(words))
+        words = {kind: _words_of(sentence, model) for kind, sentence in SENTENCES.items()}
+        self.module = self.adapter = model.new_adapter(recipe.rank, recipe.first_layer, words)
 
     def losses(self, step: int) -> Iterator[Tensor]:
         logits, wanted, is_call = self._scored(f"{self._recipe.seed}/{step}")
@@ -96,6 +89,13 @@ class TalkTraining:
         wanted = self._model.encode(lesson.wanted)
         labels = [UNSCORED] * (len(given) - 1) + [*wanted, script.END]
         return [(token, labels[at], at, lesson.opening) for at, token in enumerate(given + wanted)]
+
+
+def _words_of(sentence: str, model: SmallLlama) -> list[int]:
+    forms = (sentence.format(*"@@@", **agreeing(several)) for several in (False, True))
+    return sorted(
+        {token for each in forms for piece in f" {each}".split(" @") for token in model.encode(piece)}
+    )
 
 
 def train_talker(recipe: TalkRecipe, folder: Path, ranks: Ranks) -> None:
