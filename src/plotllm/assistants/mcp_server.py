@@ -165,7 +165,8 @@ def new_server(folders: Folders, model: Callable[[], Model], model_name: str | N
 
     shared = [workshop.shared_tool(**each) for each in schemas()]
     tools: list[Callable[..., Any]] = [workshop.files, workshop.open, *shared]
-    for tool in (*tools, workshop.picture, workshop.export, workshop.search):
+    tools += [workshop.picture, workshop.export, workshop.search]
+    for tool in tools:
         hints = ToolAnnotations(
             read_only_hint=tool != workshop.export, destructive_hint=False, open_world_hint=False
         )
