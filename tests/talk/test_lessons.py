@@ -1,5 +1,6 @@
 """What the language model is taught, and that its examination is something else."""
 
+import json
 import re
 import tomllib
 from random import Random
@@ -9,7 +10,10 @@ import numpy as np
 import plotllm
 from plotllm import examples
 from plotllm.data.part_meshes import read_part_meshes
+from plotllm.evaluation.caption_scores import Scoring
 from plotllm.evaluation.conversation import QUESTIONS, evaluate_chat
+from plotllm.evaluation.evaluate import Options
+from plotllm.evaluation.mesh_questions import evaluate_on_meshes
 from plotllm.inference import script
 from plotllm.parts.vocabulary import Lexicon
 from plotllm.training.run import train
@@ -69,3 +73,15 @@ def test_the_examination_marks_answers_by_the_labels(talking, tmp_path):
     for answer in (each for each in answers if each["kind"] == "Counting"):
         assert answer["right"] == ("4 legs" in answer["text"] or "I count 1 " in answer["text"])
     assert np.mean([each["right"] for each in answers]) > 0.7
+
+
+def test_the_papers_two_directions_run_on_labelled_meshes(talking, tmp_path):
+    examples.chair().export(tmp_path / "chair.glb")
+    chair = read_part_meshes(tmp_path)[0].read()
+    np.save(tmp_path / "chair.npy", chair.parts.astype(np.uint8))
+    entry = {"id": "chair", "file": "chair.glb", "category": "chair", "parts": chair.names, "split": "val"}
+    (tmp_path / "index.json").write_text(json.dumps([entry]))
+    evaluate_on_meshes(talking, tmp_path, tmp_path / "scores", Options(), Scoring(["rouge"]))
+    (file,) = (tmp_path / "scores").glob("eval_c2s*.json")
+    rows = json.loads(file.read_text())["results"]
+    assert len(rows) > 1 and all(row["jaccard_tokens"] > 0.6 for row in rows)
