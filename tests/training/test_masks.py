@@ -130,7 +130,8 @@ def test_meshes_teach_new_names_and_keep_the_known_ones(trained, tmp_path):
     scene.graph.update("gizmo", geometry="handle")
     scene.graph.transforms.remove_node("handle")
     (tmp_path / "meshes/Beaker").mkdir(parents=True)
-    scene.export(tmp_path / "meshes/Beaker/one.glb")
+    for name in ("one", "two", "three"):
+        scene.export(tmp_path / f"meshes/Beaker/{name}.glb")
     changes = [
         f"start={trained}",
         "data.generated.views=4",
@@ -140,6 +141,7 @@ def test_meshes_teach_new_names_and_keep_the_known_ones(trained, tmp_path):
     ]
     old = plotllm.load(trained).network.masks
     new = plotllm.load(train("finetune_masks", tmp_path / "meshes", tmp_path, changes, "cpu")).network.masks
+    assert json.loads((tmp_path / "finetune_masks/scores.json").read_text())  # of the mesh that is held out
     assert new.segmenter.config.names == (*old.segmenter.config.names, "gizmo")
     assert new.segmenter.config.categories[-1] == "beaker"
     torch.testing.assert_close(new.segmenter.names.weight[:-1], old.segmenter.names.weight)
