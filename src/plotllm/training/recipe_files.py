@@ -10,9 +10,9 @@ from plotllm.errors import SettingError
 from plotllm.model.config import ModelConfig
 from plotllm.records import read_json
 from plotllm.settings import merged
+from plotllm.training.chat_adapter import TalkRecipe
 from plotllm.training.pretraining import EncoderRecipe
 from plotllm.training.stage_recipe import StageRecipe
-from plotllm.training.talking import TalkRecipe
 from plotllm.training.views.recipe import ViewsRecipe
 from plotllm.training.views.teaching import TeachingRecipe
 

@@ -27,6 +27,7 @@ from plotllm.ranks import Ranks
 from plotllm.records import digest, file_digest, read_json, write_json
 from plotllm.training.adapters import import_peft, make_trainable
 from plotllm.training.budget import check_memory
+from plotllm.training.chat_adapter import TalkRecipe, train_talker
 from plotllm.training.datasets import input_files, load_data
 from plotllm.training.dialogue_stage import Stage
 from plotllm.training.loop import computes_in_bfloat16, fit
@@ -36,7 +37,6 @@ from plotllm.training.sharding import distribute, trained_weights
 from plotllm.training.stage_recipe import StageRecipe
 from plotllm.training.start import starting_dtype, starting_network
 from plotllm.training.synthetic.generated_corpus import GeneratedData
-from plotllm.training.talking import TalkRecipe, train_talker
 from plotllm.training.views.recipe import ViewsRecipe, train_views
 from plotllm.training.views.teaching import TeachingRecipe, teach
 
