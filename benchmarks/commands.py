@@ -41,6 +41,7 @@ RUNS = {
     "find to PNG": ("find mesh.glb 'the wheels' --out found.png", None),
     "find in a scan": ("find scan.ply 'the wheels' --out found.ply", None),
     "find in a folder": ("find meshes 'the legs' --out found.jsonl", None),
+    "parts": ("parts mesh.glb --out parts.glb", None),
     "describe": ("describe mesh.glb", None),
     "ask": ("ask mesh.glb 'How many wheels does it have?'", None),
     "chat": ("chat mesh.glb", None),

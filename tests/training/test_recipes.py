@@ -27,7 +27,7 @@ VARIANTS = {name: name for name in SAME} | {"pointllm_grin": "pointllm"}
 PAPER = [
     name
     for name in built_in_names()
-    if not name.startswith(("bundled", "finetune", "masks", "general", "teach"))
+    if not name.startswith(("bundled", "finetune", "masks", "general", "teach", "talk"))
 ]
 
 
