@@ -87,7 +87,7 @@ class Shape:
         namings = []
         for keys, rows in (nodes, materials, bones):
             chains = [key.names if isinstance(key, Node) else key for key in keys]
-            named = [number for number in np.unique(rows) if chains[number]]
+            named = [number for number in np.flatnonzero(np.bincount(rows)) if chains[number]]
             numbers = np.full(len(keys), -1)
             numbers[named] = np.arange(len(named))
             if named:
