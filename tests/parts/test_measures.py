@@ -116,3 +116,12 @@ def test_a_part_that_is_the_most_of_no_face_has_a_mask(bundled):
     near = np.linalg.norm(whole.lifting.xyz - whole.lifting.xyz[0], axis=1) < 0.2
     lifted = whole.lifting.scores(near.astype(np.float32))
     assert (lifted.cloud > 0.5).mean() < 0.02 and 0 < (lifted.anchors > 0.5).sum() <= 4
+
+
+def test_the_parts_of_a_split_add_up_and_a_changed_list_saves_as_it_is(chair, tmp_path):
+    parts = chair.parts(["leg", "seat", "backrest"])
+    assert sum(each.share for each in parts) == pytest.approx(1, abs=1e-6)
+    for change in (parts.pop, parts.reverse):
+        change()
+        saved = read_shape(parts.save(tmp_path / "parts.glb")[0]).saved_parts()
+        assert list(saved) == [each.name for each in parts]

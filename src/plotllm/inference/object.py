@@ -133,7 +133,7 @@ class Object(Findable, Showable):
             return self._shared_out(list(dict.fromkeys(_phrases(names))))
         if self._leader is not None:
             parts = [self._selection(each.title, each) for each in self._leader.inventory]
-            return Selections(self, parts, "" if parts else self.doubt)
+            return Selections.cut_together(self, parts, "" if parts else self.doubt)
         if (inventory := self._config.prompts.inventory) is not None:
             return self.ask(inventory).parts
         answers = self.ask_many([self.describing([slot]) for slot in range(self.k)])
@@ -249,7 +249,7 @@ class Object(Findable, Showable):
                 for each in self.find(names)
             ]
             shares = shared_out(claims, self.layout, self.lifting)
-        return Selections(self, list(map(self._selection, names, shares)))
+        return Selections.cut_together(self, list(map(self._selection, names, shares)))
 
     def _need_part_tokens(self, job: str) -> None:
         if not self._config.part_tokens:

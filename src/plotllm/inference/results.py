@@ -4,9 +4,9 @@ import io
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -140,6 +140,8 @@ class Selection(Showable):
     found: Found | None = field(default=None, repr=False, compare=False)
     territory: np.ndarray | None = field(default=None, repr=False, compare=False)  # of an instance
     among: tuple[Division, int] | None = field(default=None, repr=False, compare=False)  # and its number
+    # Of one of `Object.parts`: the cut that they all share, and its number in that.
+    beside: tuple[Callable[[], Cut], int] | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def of_spots(
@@ -275,18 +277,20 @@ class Selection(Showable):
         return Part(self.name, tuple(self.slots), *masks, self.place, self.by_hand)
 
     def cut(self) -> Cut:
-        if self.among is None:
-            return self._cut
-        return replace(self.among[0].cut.alone(self.among[1]), headings=[self.as_part().heading])
+        cut, number = self._in_cut
+        return replace(cut.alone(number), headings=[self.as_part().heading])
 
     @cached_property
-    def _cut(self) -> Cut:
-        return Cut.of(self.object.shape, [self.as_part()])
+    def _in_cut(self) -> tuple[Cut, int]:
+        if self.among is not None:
+            return self.among[0].cut, self.among[1]
+        if self.beside is not None:
+            return self.beside[0](), self.beside[1]
+        return Cut.of(self.object.shape, [self.as_part()]), 0
 
     @cached_property
     def _measures(self) -> Measures:
-        cut, number = (self._cut, 0) if self.among is None else (self.among[0].cut, self.among[1])
-        return self.object.ruler.measure(cut, number)
+        return self.object.ruler.measure(*self._in_cut)
 
     @cached_property
     def _mask(self) -> np.ndarray:
@@ -318,6 +322,21 @@ class Selections(Showable, list[Selection]):
     def __init__(self, whole: Divided, selections: Sequence[Selection], title: str = "") -> None:
         super().__init__(selections)
         self.object, self.title = whole, title
+
+    @classmethod
+    def cut_together(cls, whole: Divided, selections: Sequence[Selection], title: str = "") -> "Selections":
+        """For the parts that an object is split into. One cut then serves to measure and to save them all."""
+        # From passing copies, so that it keeps no part's scores.
+        cut = cache(lambda: Cut.of(whole.shape, (replace(each).as_part() for each in selections)))
+        return cls(whole, [replace(each, beside=(cut, at)) for at, each in enumerate(selections)], title)
+
+    def cut(self) -> Cut:
+        if self and (first := self[0].beside) is not None:
+            shared = first[0]
+            in_order = all(each.beside == (shared, at) and not each.among for at, each in enumerate(self))
+            if in_order and len(shared().headings) == len(self):  # the list may have been changed
+                return replace(shared(), headings=[each.as_part().heading for each in self])
+        return super().cut()
 
     @property
     def unsure(self) -> bool:
