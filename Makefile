@@ -33,5 +33,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-all: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet "$(TORCH)" -e ".[train,eval,formats,web,dev]"
+	$(BIN)/pip install --quiet "$(TORCH)" -e ".[train,eval,formats,web,assistants,dev]"
 	touch $@ .venv/installed
