@@ -76,3 +76,8 @@ def test_a_place_in_a_name_picks_that_node_and_not_its_copies(general):
     wanted = {"the front left leg": [1], "leg front left": [1], "the back legs": [3, 4], "legs": [1, 2, 3, 4]}
     for phrase, numbers in wanted.items():
         assert np.array_equal(whole.find(phrase).mask, np.isin(nodes, numbers)), phrase
+
+
+def test_what_a_part_is_made_of_is_not_its_name(general, renamed):
+    chair = general.open(renamed(examples.chair(), leg="Rubber", seat="seat", backrest="backrest"), up="y")
+    assert {each.name for each in chair.parts()} == {"leg", "seat", "backrest"}

@@ -26,6 +26,8 @@ RIGHT, HOW_OFTEN = np.array([0.95, 0.55, 0.05]), np.array([0.5, 0.2, 0.3])
 WEIGHTS, OFFSET = (1.31, 2.52, 0.16, -1.43, -0.93), -0.52
 SURE, CONTRADICTED = 0.6, 2.0  # it counts further against a name if the head is this sure of both mistakes
 SYNONYM_BELIEVED = 0.97
+# These say what a part is made of, not what it is. They can be asked for, but are not listed.
+SUBSTANCES = {"rubber", "wood", "metal", "steel", "iron", "chrome", "plastic", "leather", "fabric", "paint"}
 
 
 class Signs(NamedTuple):
@@ -146,7 +148,7 @@ class NamedParts:
     def _largest(self, naming: Naming) -> Sequence[str]:
         sizes: Counter[str] = Counter()
         for part, size in zip(naming.parts, self._sizes(naming), strict=True):
-            if part is not None:
+            if part is not None and part not in SUBSTANCES:
                 sizes[part] += size
         return [part for part, size in sizes.most_common(MOST_CHECKED) if size < WHOLE]
 
