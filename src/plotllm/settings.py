@@ -1,5 +1,6 @@
 """The base of every configuration and recipe."""
 
+import ipaddress
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -57,3 +58,11 @@ def _faults(error: ValidationError, counts: Callable[[str], bool]) -> str:
             reason = reason.removeprefix("Value error, ")
             faults.append(f"{key}: {reason}" if key else reason)
     return "; ".join(faults)
+
+
+def is_loopback(host: str) -> bool:
+    """Whether a host that the user has named is this machine."""
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -17,6 +17,7 @@ from plotllm.files.picture.views import camera
 from plotllm.files.pieces import Node
 from plotllm.files.shape import assemble
 from plotllm.geometry.cloud import z_up_rotation
+from plotllm.geometry.welding import face_normals
 from plotllm.records import read_json
 
 INDEX = "index.json"
@@ -37,9 +38,7 @@ class Specimen:
         """Return the weight of each anchor: a face's area, or one for a point."""
         if self.shape.kind == "points":
             return np.ones(len(self.parts))
-        vertices, faces = self.shape.triangles()
-        first, second, third = vertices[faces.T]
-        areas = np.nan_to_num(np.linalg.norm(np.cross(second - first, third - first), axis=1))
+        _, areas = face_normals(*self.shape.triangles())
         return np.pad(areas, (0, len(self.parts) - len(areas)))
 
     def sampled(

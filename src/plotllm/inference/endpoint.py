@@ -1,7 +1,6 @@
 """A larger model behind an OpenAI-compatible endpoint, which answers with the same tools."""
 
 import base64
-import ipaddress
 import json
 import os
 from collections import defaultdict
@@ -19,6 +18,7 @@ from plotllm.inference.results import Selection, Selections
 from plotllm.inference.speakers import Conversation, Reply, Speaker, Turn
 from plotllm.inference.tools import Tools, schemas, tokens
 from plotllm.model.prompting import CITATION, check_question, check_slots, cited_slots
+from plotllm.settings import is_loopback
 
 OPENAI_KEY, OPENAI = "OPENAI_API_KEY", ("https", "api.openai.com")
 MOST_ROUNDS = 8  # of tool calls, for one answer
@@ -79,11 +79,7 @@ class Endpoint:
 
     @cached_property
     def _http(self) -> Any:
-        host = urlsplit(self.url).hostname or ""
-        try:
-            is_local = host == "localhost" or ipaddress.ip_address(host).is_loopback
-        except ValueError:
-            is_local = False
+        is_local = is_loopback(urlsplit(self.url).hostname or "")
         # Neither a redirect nor a proxy may carry to another machine what was meant for this one.
         return require("openai", "assistants").DefaultHttpxClient(
             follow_redirects=False, trust_env=not is_local

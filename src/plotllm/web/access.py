@@ -1,6 +1,5 @@
 """Where the server listens, and the checks on every request and WebSocket before anything else sees it."""
 
-import ipaddress
 import re
 import secrets
 import socket
@@ -13,6 +12,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plotllm.errors import SettingError
+from plotllm.settings import is_loopback
 from plotllm.web.refusals import MB, refusal
 
 HEADERS = {
@@ -35,7 +35,7 @@ class Address:
 
     def __post_init__(self) -> None:
         advice = "make one with: python -c 'import secrets; print(secrets.token_urlsafe())'"
-        if self.token is None and (self.other_names or not _is_loopback(self.host)):
+        if self.token is None and (self.other_names or not is_loopback(self.host)):
             raise SettingError(f"serving other machines needs --token or PLOTLLM_TOKEN; {advice}")
         if self.token is not None and not _TOKEN.fullmatch(self.token):
             raise SettingError(f"a token is 16 or more letters, digits and ._~- marks; {advice}")
@@ -111,10 +111,3 @@ class Guard:
 def _host_name(host: str) -> str:
     name, colon, port = host.rpartition(":")
     return (name if colon and port.isdigit() else host).strip("[]")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
