@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 import trimesh
 from files.made import (
     BLUE,
@@ -218,6 +219,18 @@ def test_picture_shows_real_colours_and_grows_with_its_text(tmp_path):
     with Image.open(out) as image:
         assert plain.height < image.height < plain.height + 350
     assert len({part_colour(number) for number in range(32)}) == 2 * len(PALETTE)
+
+
+def test_picture_of_a_flat_side_where_denormal_numbers_are_flushed():
+    xyz = np.random.default_rng(0).random((8000, 3)) * [2, 1, 1]
+    xyz[:6000, 0] = 0
+    shape = read_shape(xyz)
+    torch.set_flush_denormal(True)
+    try:
+        flushed = draw(shape, [], up="z")
+    finally:
+        torch.set_flush_denormal(False)
+    assert flushed == draw(shape, [], up="z")
 
 
 def test_picture_of_points_on_a_line():

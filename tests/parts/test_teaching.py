@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import tomllib
 
 import numpy as np
@@ -83,6 +84,7 @@ def test_the_recipe_makes_a_model_from_labelled_faces(plotllm_command, general, 
     assert status == 0 and "up axis, at a glance" in json.loads(
         (tmp_path / "general/scores.json").read_text()
     )
+    assert math.nextafter(0, 1) > 0, "denormal numbers are still flushed to zero"
     scores = evaluate_meshes(
         plotllm.load(out.strip(), "cpu"), read_part_meshes(tmp_path / "wild", "train"), False
     )

@@ -42,7 +42,7 @@ def form_of(xyz: np.ndarray) -> np.ndarray:
 def alike_groups(store: Store) -> Iterator[list[int]]:
     """Yield the groups of assets that have one form and look alike, and each asset with several files."""
     ids, forms = store.forms()
-    pairs = KDTree(forms).query_pairs(SAME_FORM, output_type="ndarray")
+    pairs = KDTree(forms, balanced_tree=False).query_pairs(SAME_FORM, output_type="ndarray")
     sameness = np.zeros(len(pairs))
     for start in range(0, len(pairs), PAGE):
         some = ids[pairs[start : start + PAGE]]

@@ -13,12 +13,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from plotllm.files import Shape
 from plotllm.files.colour import to_bytes, to_srgb
 from plotllm.files.cutting import Cut
 from plotllm.files.materials import Material, Texture
+from plotllm.files.picture.views import spacing
 from plotllm.files.pieces import Piece, finite_rows, spans
 
 MAX_DRAWN = 1_000_000  # faces or points; beyond that, a sample of points is drawn
@@ -26,6 +26,7 @@ CLAY = (0.73, 0.75, 0.8)  # the colour of what has none
 _FRAMED = 20_000  # points that the camera's frame is fitted to
 _BULK = 0.01  # leaving out this share on each side gives the object's bulk
 _FAR = {"mesh": 1.0, "points": 0.25}  # of the bulk's size: what lies farther from it is not framed
+_OVERLAP = 1.4  # points are drawn wider than their share of the surface, so that no holes show
 _MAX_SPACING = 0.05  # of the radius
 
 Json = dict[str, Any]
@@ -52,7 +53,7 @@ def surface_bytes(shape: Shape) -> bytes:
         images.append({"bytes": stored(np.frombuffer(texture.encoded()[0], np.uint8)), "wrapping": wrapping})
         return len(images) - 1
 
-    grouped, spacing = defaultdict[Any, list[Arrays]](list), 0.0
+    grouped, gap = defaultdict[Any, list[Arrays]](list), 0.0
     for is_points, material, arrays in _batches(shape, centre, radius):
         grouped[is_points, material, tuple(arrays)].append(arrays)
     batches = []
@@ -62,10 +63,10 @@ def surface_bytes(shape: Shape) -> bytes:
         if "uv" in arrays:
             batch["image"] = image(material.texture, material.wrapping)
         if is_points:
-            spacing = max(spacing, _spacing(arrays["position"]))
+            gap = max(gap, min(_OVERLAP * spacing(arrays["position"].clip(-1e6, 1e6)), _MAX_SPACING))
         batches.append(batch | {"attributes": {name: stored(values) for name, values in arrays.items()}})
     sample = _sample(shape)
-    header = {"centre": centre.tolist(), "radius": radius, "spacing": spacing, "sampled": sample is not None}
+    header = {"centre": centre.tolist(), "radius": radius, "spacing": gap, "sampled": sample is not None}
     header |= {"rows": len(shape.anchors if sample is None else sample), "batches": batches, "images": images}
     text = json.dumps(header | {"outline": outline.tolist()}).encode()
     text += b" " * (-len(text) % 4)
@@ -160,11 +161,3 @@ def _look(material: Material | None, painted: bool) -> Json:
         return {"factor": [*((1, 1, 1) if painted else CLAY), 1], "cutoff": 0, "blend": False}
     factor = np.nan_to_num([*to_srgb(material.factor), material.opacity]).tolist()
     return {"factor": factor, "cutoff": material.cutoff, "blend": material.gltf.get("alphaMode") == "BLEND"}
-
-
-def _spacing(xyz: np.ndarray) -> float:
-    """Return the usual gap between points. A thinned cloud's is larger by the root of the thinning."""
-    some = xyz[np.random.default_rng(0).permutation(len(xyz))[:_FRAMED]].clip(-1e6, 1e6)
-    # Several neighbours, because scans repeat points and random samples clump.
-    gaps = KDTree(some, balanced_tree=False).query(some[:1000], k=[7])[0]
-    return min(float(np.median(gaps)) * (len(some) / len(xyz)) ** 0.5, _MAX_SPACING)

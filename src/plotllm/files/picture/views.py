@@ -119,5 +119,7 @@ def spacing(points: np.ndarray) -> float:
     if len(points) < 8:
         return 0.0
     some = points[np.random.default_rng(0).permutation(len(points))[:8192]]
-    distances, _ = KDTree(some).query(some[:512], k=[7])
+    # Several neighbours, because scans repeat points and random samples clump. A balanced tree would recurse
+    # without end on a flat side, in a program that flushes denormal numbers to zero.
+    distances, _ = KDTree(some, balanced_tree=False).query(some[:512], k=[7])
     return float(np.median(distances) * np.sqrt(np.pi / 6 * len(some) / len(points)))

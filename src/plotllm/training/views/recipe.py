@@ -85,7 +85,6 @@ def fit_views(
     ranks: Ranks,
 ) -> tuple[Knowledge, dict[str, float]]:
     torch.manual_seed(recipe.seed)
-    torch.set_flush_denormal(True)  # sharp attention makes many, and each is slow
     knowledge = _untrained(recipe.head, examples, reader).to(ranks.device)
     lessons = Lessons(knowledge, examples, list(map(knowledge.expect, fit_kinds(knowledge, examples))))
     fit_up(knowledge, examples)
@@ -99,7 +98,11 @@ def fit_views(
     task = HeadTraining(
         recipe, lessons, odds, lambda: marks(knowledge, validation, lambda names, _: reader.words(names))
     )
-    scores = fit(task, recipe, folder, ranks)
+    torch.set_flush_denormal(True)  # sharp attention makes many, and each is slow
+    try:
+        scores = fit(task, recipe, folder, ranks)
+    finally:
+        torch.set_flush_denormal(False)  # it holds for all of the caller's arithmetic too
     glances, ups = stacked_glances(validation, ranks.device)
     return knowledge, scores | {
         "up axis, at a glance": (knowledge.up(glances)[0].argmax(dim=1) == ups).float().mean().item()
