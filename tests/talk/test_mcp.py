@@ -103,3 +103,15 @@ def test_search_finds_the_index_among_the_folders(use, root):
     hits = use("search", text="a mug", has=["handle"]).structured_content["hits"]
     assert hits[0]["file"] == str(root / "assets/mug.glb")
     assert "outside the folders" in use("search", text="a mug", index="../private").content[0].text
+
+    examples.chair().export(root / "unindexed.obj")
+    for like, best in (("assets/mug.glb", "mug.glb"), ("unindexed.obj", "chair.glb")):
+        assert use("search", like=like).structured_content["hits"][0]["name"] == best
+    for like in ("../private/mug.glb", "linked/mug.glb", "linked.glb"):
+        assert "outside the folders" in use("search", like=like).content[0].text
+    (root.parent / "beside.mtl").write_text("newmtl a\nKd 1 0 0\n")
+    painted = "mtllib ../beside.mtl\nusemtl a\n" + examples.mug().to_mesh().export(
+        file_type="obj", include_texture=False
+    )
+    (root / "painted.obj").write_text(painted)
+    assert "beside.mtl" in use("search", like="painted.obj").structured_content["notices"][0]

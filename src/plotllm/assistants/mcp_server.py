@@ -20,7 +20,7 @@ import plotllm
 from plotllm import Model, Object, PlotLLMError, Selections
 from plotllm.assistants.folders import Folders
 from plotllm.errors import PromptError, SettingError
-from plotllm.files import check_output, read_shape
+from plotllm.files import Shape, check_output, read_shape
 from plotllm.files.source import is_unchanged
 from plotllm.inference.tools import PART_HELP, schemas
 from plotllm.library.store import is_index
@@ -89,10 +89,12 @@ class Workshop:
         text: Annotated[str, Field(description='What the whole looks like, such as "a red truck".')] = "",
         has: Phrases = [],  # noqa: B006
         without: Phrases = [],  # noqa: B006
+        like: Annotated[str, Field(description="A 3D file that the assets should resemble.")] = "",
+        part: Annotated[str, Field(description="Compare only this part with that of `like`.")] = "",
         top: Annotated[int, Field(ge=1, le=MOST_HITS)] = 10,
         index: Annotated[str, Field(description="Needed only if the folders hold several indexes.")] = "",
     ) -> dict[str, Any]:
-        """Search the assets that `plotllm index` has indexed, by their looks and by their parts."""
+        """Search the assets that `plotllm index` has indexed, by their looks, by their parts or by example."""
         path = self._folders.inside(index) if index else self._only_index()
         if not all(map(self._folders.root_of, path.glob("*"))):
             raise SettingError(f"{path} has links that lead outside the folders that may be used")
@@ -103,7 +105,8 @@ class Workshop:
             raise SettingError(
                 f"the assets of {path} are outside the folders that may be used: {self._folders}"
             )
-        hits = library.search(text, has=has, without=without, top=top)
+        example = self._read(self._folders.inside(like)) if like else None
+        hits = library.search(text, has=has, without=without, like=example, part=part or None, top=top)
         return {"hits": [each.to_dict() for each in hits if self._folders.root_of(each.file)]}
 
     def shared_tool(self, name: str, description: str, parameters: dict[str, Any]) -> Callable[..., Any]:
@@ -127,12 +130,16 @@ class Workshop:
         path = self._folders.inside(file)
         up, whole = up or self._ups.get(path), self._objects.pop(path, None)
         if whole is None or up != self._ups[path] or not is_unchanged(path, whole.shape.stamp):
-            shape = read_shape(path, root=self._folders.root_of(path))
+            shape = self._read(path)  # a bad file is refused before the model is loaded
             whole = self._model().open(shape, up)
         self._objects[path], self._ups[path] = whole, up
         if len(self._objects) > KEPT_OPEN:
             del self._objects[next(iter(self._objects))]
         return whole
+
+    def _read(self, path: Path) -> Shape:
+        """The file's textures and other references must be inside the folders too."""
+        return read_shape(path, root=self._folders.root_of(path))
 
     def _only_index(self) -> Path:
         places = {

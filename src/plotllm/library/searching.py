@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
 from plotllm.errors import DataError, PromptError, SettingError
-from plotllm.files import read_shape
+from plotllm.files import Shape, read_shape
 from plotllm.files.source import is_unchanged
 from plotllm.library.entries import Entry, Facts
 from plotllm.library.indexing import check_model, folders_of, identify, load_model
@@ -114,14 +114,14 @@ class Library:
         *,
         has: Sequence[str] | str = (),
         without: Sequence[str] | str = (),
-        like: str | os.PathLike[str] | None = None,
+        like: str | os.PathLike[str] | Shape | None = None,
         part: str | None = None,
         top: int = 10,
     ) -> list[Hit]:
         """Return the assets that best fit all that is given, best first.
 
-        `text` describes the whole. `has` and `without` name parts. `like` is a 3D file to resemble, or with
-        `part`, the file whose part of that name is to be resembled.
+        `text` describes the whole. `has` and `without` name parts. `like` is a 3D file to resemble, which
+        `read_shape` may have read already. With `part`, only its part of that name is to be resembled.
         """
         has, without = ([each] if isinstance(each, str) else list(each or ()) for each in (has, without))
         text = text if text and text.strip() else None
@@ -139,9 +139,8 @@ class Library:
 
         query = Query.read(self.model.eyes, text, has, without)
         if like is not None:
-            query = query.like(
-                self.model.eyes, lambda also: self._example(Path(like), also), part, Path(like).name
-            )
+            example = like if isinstance(like, Shape) else Path(like)
+            query = query.like(self.model.eyes, partial(self._example, example), part, example.name)
         with opened(self.index) as store, store.reading():
             ranked = query.rank(store, top)
             files = sorted(store.names(ranked), key=lambda each: (-ranked[each[1]].score, each[0]))[:top]
@@ -184,15 +183,16 @@ class Library:
         facts = store.facts({number for _, number in files})
         return [self._asset(name, facts[number]) for name, number in files]
 
-    def _example(self, file: Path, parts: Sequence[str]) -> Entry:
+    def _example(self, example: Path | Shape, parts: Sequence[str]) -> Entry:
         """Use what the index has of the file, if that is enough."""
         from plotllm.library.surveying import survey
         from plotllm.parts.vocabulary import singular
 
-        name = self.name_of(file) or ""
+        file = example.path if isinstance(example, Shape) else example
+        name = (file and self.name_of(file)) or ""
         with opened(self.index) as store, store.reading():
             if (known := store.file(name)) and is_unchanged(self.folder / name, known[0]):
                 entry = store.entry(known[1])
                 if all(singular(each) in entry.sightings for each in parts):
                     return entry
-        return survey(self.model, read_shape(file), parts)
+        return survey(self.model, example if isinstance(example, Shape) else read_shape(example), parts)
