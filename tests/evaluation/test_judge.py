@@ -1,4 +1,5 @@
 import json
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -7,13 +8,15 @@ from small_data import read, write
 
 from plotllm.evaluation.judge import TEMPLATE, read_reply
 
-KEY = "sk-a-secret-of-this-test"
+KEY, OPENAI_SECRET = "sk-a-secret-of-this-test", "meant-for-openai-alone"
 
 
 class Endpoint(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request | {"key": self.headers["Authorization"]})
+        self.server.requests.append(
+            request | {"key": self.headers["Authorization"], "headers": str(self.headers)}
+        )
         status, body = self.server.reply(request["messages"][0]["content"])
         if isinstance(body, str):
             body = {"choices": [{"message": {"content": body}}], "usage": {"prompt_tokens": 7}}
@@ -36,9 +39,10 @@ class Endpoint(BaseHTTPRequestHandler):
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as endpoint:
         endpoint.requests, endpoint.reply = [], lambda prompt: (200, "50#half")
-        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        monkeypatch.setenv("JUDGE_KEY", KEY)
+        for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+            monkeypatch.setenv(name, OPENAI_SECRET)
         monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{endpoint.server_port}/v1")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=endpoint.serve_forever, args=(0.01,)).start()
         yield endpoint
         endpoint.shutdown()
@@ -48,11 +52,12 @@ def server(monkeypatch):
 def judging(tmp_path):
     """judging(*answers) is the command line that judges them, all about one object."""
 
-    def arguments(*answers):
+    def arguments(*answers, key="JUDGE_KEY"):
         rows = [{"object_id": "a", "ground_truth": "A chair.", "model_output": each} for each in answers]
         source = write(tmp_path / "run.json", {"results": rows})
         out = tmp_path / "run_evaluated_traditional.json"
-        return ["score", source, "--out", out, "--metrics", "bleu", "--judge", "org/judge"]
+        keyed = ["--judge-key-variable", key] if key else []
+        return ["score", source, "--out", out, "--metrics", "bleu", "--judge", "org/judge", *keyed]
 
     return arguments
 
@@ -124,6 +129,18 @@ def test_a_failure_keeps_the_verdicts_and_hides_the_key(plotllm_command, succeed
     assert not any(KEY in file.read_text() for file in tmp_path.rglob("*.json"))
 
 
+@pytest.mark.parametrize("by_option", [True, False])
+def test_openais_key_goes_to_no_other_server(succeed, refuse, judging, server, by_option):
+    url = ["--judge-url", os.environ["OPENAI_BASE_URL"]] if by_option else []
+    assert "only to OpenAI" in refuse(*judging("a", key="OPENAI_API_KEY"), *url)
+    succeed(*judging("a", key=None), *url)
+    succeed(*judging("b"), *url)
+    assert [each["key"] for each in server.requests] == [None, f"Bearer {KEY}"]
+    assert OPENAI_SECRET not in str(server.requests)
+    server.reply = lambda _: (401, {})
+    assert "--judge-key-variable" in refuse(*judging("c", key=None), *url)
+
+
 def test_the_authors_verdicts_are_never_overwritten(refuse, judging, server, tmp_path):
     write(tmp_path / "run_evaluated_org_judge.json", theirs := {"average_score": "40.93"})
     assert "another program" in refuse(*judging("a"))
@@ -156,6 +173,7 @@ def test_eval_calls_the_judge_only_when_asked(succeed, refuse, quick, server, tm
     runs = [read(file) for file in tmp_path.glob("*_run?_evaluated_gpt-4o-2024-08-06.json")]
     assert len(runs) == 2 and len(server.requests) == 2 * runs[0]["total_predictions"]
     monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.delenv("OPENAI_BASE_URL")
     assert "OPENAI_API_KEY" in refuse(*quick(tmp_path, "--judge", "any"))
 
 

@@ -9,6 +9,7 @@ from small_data import read, write
 
 import plotllm
 from plotllm.engines.respondent import Respondent
+from plotllm.inference.endpoint import Endpoint
 
 HERE = Path(__file__).parent
 STORED = HERE / "release_0.2.0"
@@ -70,6 +71,16 @@ def test_a_result_file_scores_as_it_did(run, answers, scored, field):
     run(f"score evaluation/{answers}.json --out scored.json --metrics bleu --device cpu")
     new, old = (read(Path(each))["results"] for each in ("scored.json", f"evaluation/{answers}{scored}.json"))
     assert [row[field] for row in new] == [row[field] for row in old]
+
+
+def test_a_judges_verdicts_are_not_paid_for_again(run, monkeypatch):
+    """A local server at this address gave them."""
+    monkeypatch.delattr(Endpoint, "send")
+    url = Path("judged/url.txt").read_text(encoding="utf-8").strip()
+    answers = "evaluation/eval_s2c_partverse_slots2caption_pred_run1.json"
+    run(f"score {answers} --out judged/run.json --metrics bleu --judge judge --judge-url {url} --device cpu")
+    verdicts = "judged/run_evaluated_judge.json"
+    assert read(Path(verdicts)) == read(STORED / verdicts)
 
 
 def test_stores_and_packs_are_not_encoded_again(run):

@@ -9,16 +9,20 @@ from plotllm.cli import options as o
 from plotllm.errors import OutputError, SettingError
 
 if TYPE_CHECKING:
-    from plotllm.evaluation.caption_scores import Scoring
+    from plotllm.evaluation.judge import Judge
 
 METRICS = "bleu,rouge,meteor,sbert"
 Metrics = Annotated[str, Option(help="Among bleu, rouge, meteor, sbert and simcse; or all.")]
 Sbert = Annotated[str | None, Option(help="A folder or hub id. [default: the paper's]")]
 Simcse = Annotated[str | None, Option(help="A folder or hub id. [default: the paper's]")]
-Judge = Annotated[
+JudgeName = Annotated[
     str | None, Option(help="Send the captions to this model; the paper's is gpt-4o-2024-08-06.")
 ]
 JudgeUrl = Annotated[str | None, Option(help="Any OpenAI-compatible endpoint. [default: OpenAI's]")]
+JudgeKey = Annotated[
+    str | None,
+    Option("--judge-key-variable", help="The environment variable that holds that endpoint's key."),
+]
 JudgeTemplate = Annotated[Path | None, Option(help="A prompt with {ground_truth} and {model_output}.")]
 JudgeWorkers = Annotated[int, Option(min=1, help="Requests at a time.")]
 JudgeRetries = Annotated[int, Option(min=0, help="For each request.")]
@@ -44,8 +48,9 @@ def evaluate(
     clouds: Annotated[Path | None, Option(help="The objects' clouds, for mesh mIoU and pictures.")] = None,
     sbert_model: Sbert = None,
     simcse_model: Simcse = None,
-    judge: Judge = None,
+    judge: JudgeName = None,
     judge_url: JudgeUrl = None,
+    judge_key: JudgeKey = None,
     judge_template: JudgeTemplate = None,
     judge_workers: JudgeWorkers = 8,
     judge_retries: JudgeRetries = 10,
@@ -60,6 +65,7 @@ def evaluate(
     from plotllm.data.part_meshes import has_face_labels
     from plotllm.evaluation import evaluate as run
     from plotllm.evaluation.benchmark_results import Entry
+    from plotllm.evaluation.caption_scores import Scoring
     from plotllm.evaluation.mesh_questions import evaluate_on_meshes
     from plotllm.evaluation.question_sets import find_question_sets
     from plotllm.evaluation.tables import print_tables
@@ -69,9 +75,8 @@ def evaluate(
     values = {"only": _listed(only), "runs": runs, "seed": seed, "limit": limit, "probe": probe}
     paths = {"features": features or (), "clouds": clouds, "partverse": partverse}
     options = run.Options.parse({**values, **paths, "max_new_tokens": max_new_tokens}, "options")
-    scoring = _scoring(
-        metrics, sbert_model, simcse_model, judge, judge_url, judge_template, judge_workers, judge_retries
-    )
+    judging = _judge(judge, judge_url, judge_template, judge_workers, judge_retries, judge_key)
+    scoring = Scoring(_listed(metrics), sbert_model, simcse_model, judging)
     if not (is_meshes := has_face_labels(data)):
         find_question_sets(data)  # a wrong folder should not have to wait for a 7B model
     ranks = Ranks.join(device)
@@ -96,8 +101,9 @@ def score(
     questions: Annotated[Path | None, Option(help="Check that the rows are exactly this file's.")] = None,
     sbert_model: Sbert = None,
     simcse_model: Simcse = None,
-    judge: Judge = None,
+    judge: JudgeName = None,
     judge_url: JudgeUrl = None,
+    judge_key: JudgeKey = None,
     judge_template: JudgeTemplate = None,
     judge_workers: JudgeWorkers = 8,
     judge_retries: JudgeRetries = 10,
@@ -106,12 +112,12 @@ def score(
     """Score one run's answers."""
     from plotllm.devices import pick_device
     from plotllm.evaluation.benchmark_results import Entry
+    from plotllm.evaluation.caption_scores import Scoring
     from plotllm.evaluation.rescoring import score_file
     from plotllm.evaluation.tables import print_tables
 
-    scoring = _scoring(
-        metrics, sbert_model, simcse_model, judge, judge_url, judge_template, judge_workers, judge_retries
-    )
+    judging = _judge(judge, judge_url, judge_template, judge_workers, judge_retries, judge_key)
+    scoring = Scoring(_listed(metrics), sbert_model, simcse_model, judging)
     result = score_file(results, out, scoring, questions, str(pick_device(device)))
     print_tables([Entry.of("This run", [result]), Entry.from_paper()])
 
@@ -155,22 +161,19 @@ def ablate(
     tables.print_tables(ablation.ablate(parts, out, encoder, changes or [], scoring, device))
 
 
-def _scoring(
-    metrics: str,
-    sbert: str | None,
-    simcse: str | None,
+def _judge(
     model: str | None,
     url: str | None,
     template: Path | None,
     workers: int,
     retries: int,
-) -> "Scoring":
-    from plotllm.evaluation import caption_scores, judge
+    key_variable: str | None,
+) -> "Judge | None":
+    from plotllm.evaluation.judge import Judge
 
-    if (url or template) and not model:
-        raise SettingError("--judge-url and --judge-template need --judge, the name of the judge's model")
-    chosen = judge.Judge(model, url, template, workers, retries) if model else None
-    return caption_scores.Scoring(_listed(metrics), sbert, simcse, chosen)
+    if (url or template or key_variable) and not model:
+        raise SettingError("the judge's options need --judge, the name of the judge's model")
+    return Judge(model, url, template, workers, retries, key_variable) if model else None
 
 
 def _listed(text: str) -> list[str]:

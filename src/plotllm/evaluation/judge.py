@@ -11,6 +11,7 @@ from typing import Any
 
 from plotllm.errors import PlotLLMError, SettingError
 from plotllm.extras import require
+from plotllm.inference.endpoint import Endpoint
 from plotllm.progress import progress
 from plotllm.records import digest, remembered
 
@@ -24,6 +25,8 @@ TEMPLATE = (
     "Human-generated caption: {ground_truth}\nModel-generated caption: {model_output}\n\nYour response:"
 )
 SAMPLING = {"temperature": 1, "top_p": 1, "max_tokens": 2048}
+OPENAI_URL = "https://api.openai.com/v1"
+SHORTEST_KEY = 8  # a shorter one is a placeholder, and may be part of a verdict
 _FIELD = re.compile(r"\{(ground_truth|model_output)\}")
 # A line's first number, whole: never the tail of 62.5, -5 or 80/100.
 _SCORE = re.compile(r"^[^\d\n]*(?<![\w.−–-])(\d{1,3}(?:\.\d+)?) *%? *#", re.ASCII | re.MULTILINE)
@@ -58,19 +61,15 @@ class Judge:
         template: Path | None = None,
         workers: int = 8,
         retries: int = 10,
+        key_variable: str | None = None,
     ) -> None:
-        self.model, self._workers = model, workers
+        self.model, self._workers, self._retries = model, workers, retries
         self.template = TEMPLATE if template is None else _read_template(template)
-        self._key = os.environ.get("OPENAI_API_KEY", "").strip()
-        if not (self._key and self._key.isascii() and self._key.isprintable()):
-            raise SettingError(
-                "the judge needs its key in OPENAI_API_KEY; any word, if the endpoint has none"
-            )
-        if url is not None and not url.startswith(("http://", "https://")):
-            raise SettingError("the judge's URL must start with http:// or https://")
         self._sampling = SAMPLING
         self._openai = require("openai", "eval")
-        self._client = self._openai.OpenAI(api_key=self._key, base_url=url, max_retries=retries)
+        # Whoever has pointed OpenAI's library at another server does not expect captions to go to OpenAI.
+        self._endpoint = Endpoint(url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL, model, key_variable)
+        self._endpoint.connect()
 
     @property
     def name(self) -> str:
@@ -81,10 +80,11 @@ class Judge:
 
     def verdicts(self, label: str, pairs: Sequence[tuple[str, str]], cache: Path) -> list[Verdict]:
         """Judge each (reference, prediction) of the run called `label`. No row is ever paid for twice."""
+        url = self._endpoint.url.removesuffix("/") + "/"
 
         def verdict(number: int) -> Verdict:
             prompt = self._prompt(*pairs[number])
-            inputs = [str(self._client.base_url), self.model, SAMPLING, label, number, prompt]
+            inputs = [url, self.model, SAMPLING, label, number, prompt]
             try:
                 reply, *tokens = remembered(cache, inputs, lambda: self._ask(prompt))
             except _NotAChatReply:
@@ -105,15 +105,17 @@ class Judge:
         try:
             response = self._complete(prompt)
         except self._openai.OpenAIError as error:
+            is_unauthorised = isinstance(error, self._openai.AuthenticationError)
+            advice = "\nIf it needs a key, name that with --judge-key-variable" if is_unauthorised else ""
             raise PlotLLMError(
-                f"the judge failed: {self._without_key(str(error))[:300]}\n"
+                f"the judge failed: {self._endpoint.without_key(str(error))[:300]}{advice}\n"
                 "Its verdicts so far are kept, so the same command goes on from here"
             ) from None
         try:
             body = json.loads(response.content)
             reply, usage = body["choices"][0]["message"]["content"] or "", body.get("usage") or {}
             tokens = [int(usage.get(name) or 0) for name in ("prompt_tokens", "completion_tokens")]
-            return [self._without_key(reply), *tokens]
+            return [self._endpoint.without_key(reply, SHORTEST_KEY), *tokens]
         except (ValueError, LookupError, TypeError, AttributeError):
             raise _NotAChatReply from None
 
@@ -125,18 +127,14 @@ class Judge:
         while True:
             sent = self._sampling
             try:
-                return self._client.chat.completions.with_raw_response.create(
-                    model=self.model, messages=[{"role": "user", "content": prompt}], **sent
+                return self._endpoint.send(
+                    self._retries, messages=[{"role": "user", "content": prompt}], **sent
                 )
             except (self._openai.BadRequestError, self._openai.UnprocessableEntityError) as error:
                 accepted = {name: value for name, value in sent.items() if name not in str(error)}
                 if accepted == sent:
                     raise
                 self._sampling = accepted
-
-    def _without_key(self, text: str) -> str:
-        """Servers quote keys in their errors. A short one is a placeholder, and may be part of a verdict."""
-        return text.replace(self._key, "[key]" if len(self._key) >= 8 else self._key)
 
 
 def _read_template(path: Path) -> str:

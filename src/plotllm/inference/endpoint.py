@@ -70,7 +70,8 @@ class Endpoint:
         key = os.environ.get(variable, "").strip() if variable else ""
         if variable and not (key and key.isascii() and key.isprintable()):
             which = "the variable that you named" if self.key_variable else variable
-            raise SettingError(f"{which} holds no key for the endpoint. Name a variable, not the key itself")
+            advice = ". Name a variable, not the key itself" if self.key_variable else ""
+            raise SettingError(f"{which} holds no key for the endpoint{advice}")
         return key
 
     @property
@@ -89,11 +90,15 @@ class Endpoint:
         """Fail now if the client library is missing. Nothing is sent."""
         self._http  # noqa: B018
 
-    def complete(self, request: dict[str, Any], settings: dict[str, Any]) -> Generator[Any, None, None]:
-        """Yield the message's pieces, or all of it as one. `settings` loses any that the server rejects."""
+    def send(self, retries: int, **request: Any) -> Any:
+        """Return the raw response to one chat request. No key goes with it but this endpoint's own."""
         openai, key = require("openai", "assistants"), self._key()
         client = openai.OpenAI(
-            api_key=key or "none", base_url=self.url, timeout=PATIENCE, max_retries=1, http_client=self._http
+            api_key=key or "none",
+            base_url=self.url,
+            timeout=PATIENCE,
+            max_retries=retries,
+            http_client=self._http,
         )
         # The library would add headers from OPENAI_* variables, which are meant for OpenAI alone.
         kept = ("accept", "content-type", "user-agent")
@@ -103,12 +108,22 @@ class Endpoint:
             if name.lower() not in kept and not self._is_openai
         }
         headers["Authorization"] = f"Bearer {key}" if key else openai.Omit()
+        return client.chat.completions.with_raw_response.create(
+            model=self.model, extra_headers=headers, **request
+        )
+
+    def without_key(self, text: str, shortest: int = 1) -> str:
+        """Servers quote keys in their errors. A key with fewer than `shortest` characters is left in."""
+        key = self._key()
+        return text.replace(key, "[key]") if len(key) >= shortest else text
+
+    def complete(self, request: dict[str, Any], settings: dict[str, Any]) -> Generator[Any, None, None]:
+        """Yield the message's pieces, or all of it as one. `settings` loses any that the server rejects."""
+        openai = require("openai", "assistants")
         try:
             while True:
                 try:
-                    response = client.chat.completions.create(
-                        model=self.model, extra_headers=headers, **request, **settings
-                    )
+                    response = self.send(retries=1, **request, **settings).parse()
                     break
                 except openai.BadRequestError as error:
                     if settings.pop(error.param, None) is None:  # reasoning models take no temperature
@@ -123,8 +138,7 @@ class Endpoint:
         ) as error:  # the library passes on its HTTP client's errors, and does not check replies
             is_ours = isinstance(error, openai.OpenAIError)
             reason = str(error) if is_ours else f"it did not reply as a chat model ({type(error).__name__})"
-            reason = reason.replace(key, "[key]") if key else reason
-            raise ModelError(f"the endpoint {self.url} failed: {reason[:300]}") from None
+            raise ModelError(f"the endpoint {self.url} failed: {self.without_key(reason)[:300]}") from None
 
 
 class EndpointSpeaker(Speaker):
