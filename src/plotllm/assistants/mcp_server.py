@@ -94,7 +94,7 @@ class Workshop:
         top: Annotated[int, Field(ge=1, le=MOST_HITS)] = 10,
         index: Annotated[str, Field(description="Needed only if the folders hold several indexes.")] = "",
     ) -> dict[str, Any]:
-        """Search the assets that `plotllm index` has indexed, by their looks, by their parts or by example."""
+        """Search the assets that `plotllm index` has indexed, by looks, by parts or by example."""
         path = self._folders.inside(index) if index else self._only_index()
         if not all(map(self._folders.root_of, path.glob("*"))):
             raise SettingError(f"{path} has links that lead outside the folders that may be used")
