@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from plotllm.cli import asking, assisting, evaluation, library, parts, talking, training, view
+from plotllm.cli import evaluation, finding, library, serving, talking, training
 from plotllm.errors import PlotLLMError
 
 app = typer.Typer(
@@ -18,17 +18,17 @@ app = typer.Typer(
 )
 for command in (
     talking.ask,
-    asking.find,
-    asking.parts,
+    finding.find,
+    finding.parts,
     talking.describe,
     talking.chat,
-    asking.regions,
-    view.view,
+    finding.regions,
+    serving.view,
     library.index,
     library.search,
     library.catalogue,
     library.duplicates,
-    assisting.mcp,
+    serving.mcp,
     training.prepare,
     training.build_qa,
     training.train,
@@ -36,8 +36,8 @@ for command in (
 ):
     app.command()(command)
 app.command("eval")(evaluation.evaluate)
-app.command()(parts.eval_parts)
-app.command()(parts.eval_chat)
+app.command()(evaluation.eval_parts)
+app.command()(evaluation.eval_chat)
 app.command()(evaluation.score)
 app.command()(evaluation.compare)
 app.command()(evaluation.ablate)

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import plotllm
 from plotllm.cli import options as o
+from plotllm.cli.job import print_result
 from plotllm.cli.startup import preload
 from plotllm.errors import SettingError
 
@@ -134,16 +135,12 @@ def _parts(options: list[str] | None) -> list[str]:
 
 
 def _print_lines(rows: Iterable[dict[str, Any]]) -> None:
-    from plotllm.cli.job import print_result
-
     for row in rows:
         print_result(json.dumps(row))
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
     """One line a row, however narrow the terminal, so that a name can be copied and a line searched for."""
-    from plotllm.cli.job import print_result
-
     cells = [["".join(each if each.isprintable() else "?" for each in cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

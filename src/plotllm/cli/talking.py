@@ -9,81 +9,44 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from plotllm.cli import options as o
+from plotllm.cli.job import ENDPOINT, LOADING, READING, SHOWING, Job, with_job
 from plotllm.errors import ModelError, PromptError, SettingError
 
 if TYPE_CHECKING:
     from plotllm import Answer, Object
 
 
+@with_job(*READING, *SHOWING, *LOADING, *ENDPOINT)
 def ask(
+    job: Job,
     file: o.File,
     question: Annotated[str, Argument(help="It may cite regions as <part_3>.", show_default=False)],
-    model: o.ModelName = None,
-    up: o.Up = None,
-    columns: o.Columns = None,
-    json: o.Json = False,
-    out: o.Out = None,
-    separate: o.Separate = False,
     max_new_tokens: o.MaxNewTokens = 128,
     temperature: o.Temperature = 0,
     seed: o.Seed = 0,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    quantize: o.Quantize = None,
-    engine: o.Engine = None,
-    finder: o.Finder = None,
-    group_patches: o.GroupPatches = False,
-    endpoint: o.EndpointUrl = None,
-    endpoint_model: o.EndpointModel = None,
-    endpoint_key: o.EndpointKey = None,
-    endpoint_images: o.EndpointImages = False,
 ) -> None:
     """Ask one question about a 3D file."""
-    from plotllm.cli.job import EndpointOptions, Job
 
-    job = Job(
-        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
-    )
-    job.endpoint = EndpointOptions(endpoint, endpoint_model, endpoint_key, endpoint_images)
     answer = job.open(file).ask(question, max_new_tokens, temperature, seed)
     job.show(answer, answer.text)
     _note_how(answer)
 
 
+@with_job(*READING, *SHOWING, *LOADING, *ENDPOINT)
 def describe(
+    job: Job,
     files: Annotated[list[Path], Argument(metavar="FILE...", help="Files or folders.")],
     parts: Annotated[str | None, Option(help="Slots, such as 1,4. [default: the whole object]")] = None,
-    model: o.ModelName = None,
-    up: o.Up = None,
-    columns: o.Columns = None,
-    json: o.Json = False,
-    out: o.Out = None,
-    separate: o.Separate = False,
     max_new_tokens: o.MaxNewTokens = 128,
     temperature: o.Temperature = 0,
     seed: o.Seed = 0,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    quantize: o.Quantize = None,
-    engine: o.Engine = None,
-    finder: o.Finder = None,
-    group_patches: o.GroupPatches = False,
-    endpoint: o.EndpointUrl = None,
-    endpoint_model: o.EndpointModel = None,
-    endpoint_key: o.EndpointKey = None,
-    endpoint_images: o.EndpointImages = False,
 ) -> None:
     """Describe an object, or some of its regions.
 
     Many files, or a folder, give JSON Lines; with --out X.jsonl an interrupted run resumes.
     """
     from plotllm.cli.batch import is_batch, run_batch
-    from plotllm.cli.job import EndpointOptions, Job
 
-    job = Job(
-        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
-    )
-    job.endpoint = EndpointOptions(endpoint, endpoint_model, endpoint_key, endpoint_images)
     slots = None if parts is None else _parse_slots(parts)
 
     def answer(opened: "Object") -> "Answer":
@@ -95,45 +58,26 @@ def describe(
     job.show(description, description.text)
 
 
+@with_job(*READING, *SHOWING, *LOADING, *ENDPOINT)
 def chat(
+    job: Job,
     file: o.File,
-    model: o.ModelName = None,
-    up: o.Up = None,
-    columns: o.Columns = None,
-    json: o.Json = False,
-    out: o.Out = None,
-    separate: o.Separate = False,
     max_new_tokens: o.MaxNewTokens = 128,
     temperature: o.Temperature = 0,
     seed: o.Seed = 0,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    quantize: o.Quantize = None,
-    engine: o.Engine = None,
-    finder: o.Finder = None,
-    group_patches: o.GroupPatches = False,
-    endpoint: o.EndpointUrl = None,
-    endpoint_model: o.EndpointModel = None,
-    endpoint_key: o.EndpointKey = None,
-    endpoint_images: o.EndpointImages = False,
 ) -> None:
     """Talk about a 3D file, one question a line.
 
     /find PHRASE selects a part, /new forgets the conversation and /quit ends it.
     --out holds the latest answer.
     """
-    from plotllm.cli.job import EndpointOptions, Job
     from plotllm.progress import note
 
-    job = Job(
-        model, device, dtype, quantize, group_patches, up, json, out or [], separate, engine, finder, columns
-    )
-    job.endpoint = EndpointOptions(endpoint, endpoint_model, endpoint_key, endpoint_images)
     opened = job.open(file)
     job.model.warm_up()
     conversation = opened.chat()
     # Words that may be corrected are not shown as they come.
-    streams = not (json or opened.speaker.corrects)
+    streams = not (job.as_json or opened.speaker.corrects)
     for question in _questions():
         try:
             if question == "/new":
@@ -151,7 +95,8 @@ def chat(
         except (PromptError, ModelError) as error:
             if not sys.stdin.isatty():
                 raise
-            note(f"error: {error}" + " (/new starts afresh)" * bool(conversation.history))
+            hint = " (/new starts afresh)" if conversation.history else ""
+            note(f"error: {error}{hint}")
 
 
 def _note_how(answer: "Answer") -> None:

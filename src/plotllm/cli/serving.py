@@ -1,4 +1,4 @@
-"""The viewer and the HTTP API."""
+"""Serving people and other programs: view and mcp."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,11 +7,14 @@ from typer import Argument, Option
 
 import plotllm
 from plotllm.cli import options as o
+from plotllm.cli.job import ENDPOINT, LOADING, Job, with_job
 from plotllm.errors import SettingError
 from plotllm.extras import require
 
 
+@with_job("given_up", *LOADING, *ENDPOINT)
 def view(
+    job: Job,
     file: Annotated[
         Path | None, Argument(help="The 3D file that the page starts with, or an index to browse.")
     ] = None,
@@ -29,23 +32,10 @@ def view(
     upload_mb: Annotated[int, Option(min=1, help="The largest upload.")] = 200,
     memory_mb: Annotated[int, Option(min=1, help="The budget for encoded objects and their caches.")] = 2000,
     disk_mb: Annotated[int, Option(min=1, help="The budget for uploaded files.")] = 4000,
-    model: o.ModelName = None,
-    up: o.Up = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    quantize: o.Quantize = None,
-    engine: o.Engine = None,
-    finder: o.Finder = None,
-    group_patches: o.GroupPatches = False,
-    endpoint: o.EndpointUrl = None,
-    endpoint_model: o.EndpointModel = None,
-    endpoint_key: o.EndpointKey = None,
-    endpoint_images: o.EndpointImages = False,
 ) -> None:
     """Find, correct and save parts in the browser, and serve the HTTP API."""
-    from plotllm.cli.job import EndpointOptions, Job
 
-    if up and not file:
+    if job.up and not file:
         raise SettingError("--up needs FILE; the page has a control for the files that it opens")
     if upload_mb > disk_mb:
         raise SettingError(f"--disk-mb must be at least --upload-mb, which is {upload_mb}")
@@ -54,22 +44,24 @@ def view(
     from plotllm.web.refusals import Limits
 
     address = Address(host, port, token, allow_host or [])
-    job = Job(
-        model,
-        device,
-        dtype,
-        quantize,
-        group_patches,
-        up,
-        as_json=False,
-        outs=[],
-        separate=False,
-        engine=engine,
-        finder=finder,
-        endpoint=EndpointOptions(endpoint, endpoint_model, endpoint_key, endpoint_images),
-    )
     with address.listen() as listener:
         limits, path = Limits(upload_mb, memory_mb, disk_mb), file and file.expanduser().absolute()
-        library = plotllm.Library(path, device=device) if path and path.is_dir() else None
+        library = plotllm.Library(path, device=job.device) if path and path.is_dir() else None
         first = path if library is None else None
         server.serve(job.model, address, listener, limits, first, job.up, library, browser=not no_browser)
+
+
+def mcp(
+    folders: Annotated[
+        list[Path], Argument(metavar="FOLDER...", help="The only folders that it may read and write.")
+    ],
+    model: o.GeneralModel = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+) -> None:
+    """Offer the tools to an MCP client, over standard input and output."""
+    from plotllm.assistants.folders import Folders
+
+    allowed = Folders(folders)
+    job = Job(model_name=model, device=device, dtype=dtype)
+    require("plotllm.assistants.mcp_server", "assistants").new_server(allowed, lambda: job.model, model).run()

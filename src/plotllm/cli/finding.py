@@ -7,60 +7,28 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from plotllm.cli import options as o
+from plotllm.cli.job import EXPORTING, LOADING, READING, SHOWING, Job, with_job
 from plotllm.errors import SettingError
 
 if TYPE_CHECKING:
     from plotllm import Object, Selection, Selections
 
 
+@with_job(*READING, *SHOWING, *EXPORTING, *LOADING)
 def find(
+    job: Job,
     arguments: Annotated[
         list[str], Argument(metavar="FILE... TEXT...", help="Files or folders, then phrases.")
     ],
-    model: o.ModelName = None,
-    up: o.Up = None,
-    columns: o.Columns = None,
-    json: o.Json = False,
-    out: o.Out = None,
-    separate: o.Separate = False,
     instances: o.Instances = False,
-    only: o.Only = False,
-    upright: o.Upright = False,
-    cap: o.Cap = False,
-    formats: o.Formats = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    quantize: o.Quantize = None,
-    engine: o.Engine = None,
-    finder: o.Finder = None,
-    group_patches: o.GroupPatches = False,
 ) -> None:
     """Select the part that each phrase describes.
 
     Many files, or a folder, give JSON Lines. With --out X.jsonl or --out FOLDER, an interrupted run resumes.
     """
     from plotllm.cli.batch import is_batch, run_batch
-    from plotllm.cli.job import Job
     from plotllm.progress import note
 
-    job = Job(
-        model,
-        device,
-        dtype,
-        quantize,
-        group_patches,
-        up,
-        json,
-        out or [],
-        separate,
-        engine,
-        finder,
-        columns,
-        only=only,
-        upright=upright,
-        cap=cap,
-        formats=formats or (),
-    )
     paths, phrases = _split_arguments(arguments)
 
     def answer(opened: "Object") -> "Selection | Selections":
@@ -69,73 +37,37 @@ def find(
         return opened.find(phrases) if len(phrases) > 1 else opened.find(phrases[0])
 
     if is_batch(paths, job):
-        return run_batch(paths, job, ["find", phrases, *["instances"] * instances], answer)
+        question = ["find", phrases, "instances"] if instances else ["find", phrases]
+        return run_batch(paths, job, question, answer)
     found = answer(job.open(paths[0]))
     from plotllm.inference.results import reading_note  # not before a bad file has been refused
 
-    job.show(found, "\n".join(map(_summary, found if isinstance(found, list) else [found])))
-    for each in found if isinstance(found, list) else [found]:
-        if (
-            each.slots
-            and not instances
-            and (remark := reading_note(each.name, each.meaning, each.confidence))
-        ):
-            note(f"{each.name}: {remark}")
-        elif each.place:
-            note(f"{each.name}: {each.place}")
+    selections = found if isinstance(found, list) else [found]
+    job.show(found, "\n".join(map(_summary, selections)))
+    for each in selections:
+        remark = reading_note(each.name, each.meaning, each.confidence) if each.slots else ""
+        if said := each.place if instances else remark:
+            note(f"{each.name}: {said}")
     if found.unsure:
         note(found.object.doubt)
 
 
+@with_job(*READING, *SHOWING, *EXPORTING, *LOADING)
 def parts(
+    job: Job,
     files: Annotated[list[Path], Argument(metavar="FILE...", help="Files or folders.")],
     names: Annotated[
         str | None, Option(help="Share the object out among these, such as frame,wheel. [default: its own]")
     ] = None,
-    model: o.ModelName = None,
-    up: o.Up = None,
-    columns: o.Columns = None,
-    json: o.Json = False,
-    out: o.Out = None,
-    separate: o.Separate = False,
     instances: o.Instances = False,
-    only: o.Only = False,
-    upright: o.Upright = False,
-    cap: o.Cap = False,
-    formats: o.Formats = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    quantize: o.Quantize = None,
-    engine: o.Engine = None,
-    finder: o.Finder = None,
-    group_patches: o.GroupPatches = False,
 ) -> None:
     """Split objects into named parts.
 
     Many files, or a folder, give JSON Lines. With --out X.jsonl or --out FOLDER, an interrupted run resumes.
     """
     from plotllm.cli.batch import is_batch, run_batch
-    from plotllm.cli.job import Job
     from plotllm.progress import note
 
-    job = Job(
-        model,
-        device,
-        dtype,
-        quantize,
-        group_patches,
-        up,
-        json,
-        out or [],
-        separate,
-        engine,
-        finder,
-        columns,
-        only=only,
-        upright=upright,
-        cap=cap,
-        formats=formats or (),
-    )
     given = None if names is None else [name.strip() for name in names.split(",") if name.strip()]
     if given == []:
         raise SettingError("--names takes names with commas between them, such as frame,wheel,saddle")
@@ -146,47 +78,15 @@ def parts(
     if is_batch(files, job):
         return run_batch(files, job, ["parts", given, instances], answer)
     found = answer(job.open(files[0]))
-    job.show(found, None if json else "\n".join(map(_measured, found)) or "no parts found")
+    job.show(found, None if job.as_json else "\n".join(map(_measured, found)) or "no parts found")
     if found.unsure:
         note(found.object.doubt)
 
 
-def regions(
-    file: o.File,
-    model: o.ModelName = None,
-    up: o.Up = None,
-    columns: o.Columns = None,
-    json: o.Json = False,
-    out: o.Out = None,
-    separate: o.Separate = False,
-    upright: o.Upright = False,
-    cap: o.Cap = False,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    quantize: o.Quantize = None,
-    engine: o.Engine = None,
-    finder: o.Finder = None,
-    group_patches: o.GroupPatches = False,
-) -> None:
+@with_job(*READING, *SHOWING, "upright", "cap", *LOADING)
+def regions(job: Job, file: o.File) -> None:
     """Show or export the regions that <part_0>, <part_1>, ... stand for."""
-    from plotllm.cli.job import Job
 
-    job = Job(
-        model,
-        device,
-        dtype,
-        quantize,
-        group_patches,
-        up,
-        json,
-        out or [],
-        separate,
-        engine,
-        finder,
-        columns,
-        upright=upright,
-        cap=cap,
-    )
     opened = job.open(file)
     table = opened.to_dict()
     lines = [
@@ -219,7 +119,8 @@ def _summary(selection: "Selection") -> str:
     if selection.meaning == "" and not selection.slots:
         return f"{selection.name}: not understood ({selection.text})"
     if not selection.slots:
-        return f"{selection.name}: not found" + f" ({selection.text})" * bool(selection.text)
+        reason = f" ({selection.text})" if selection.text else ""
+        return f"{selection.name}: not found{reason}"
     return f"{selection.name}: {' '.join(map(part_token, selection.slots))}"
 
 
