@@ -115,17 +115,12 @@ def _add_questions(api: APIRouter, service: Service) -> None:
     @api.post("/objects/{id}/describe", tags=["questions"], response_model=schemas.Answer)
     async def describe(id: str, describing: schemas.Describing, request: Request) -> object:
         """Describe some slots, or the whole object."""
-        return await ask(id, await service.describing(id, describing), request)
+        return await _answered(request, service.ask(id, describing), describing.stream)
 
     @api.post("/objects/{id}/ask", tags=["questions"], response_model=schemas.Answer)
     async def ask(id: str, asking: schemas.Asking, request: Request) -> object:
         """Send a question as written. The server keeps no conversation: send the earlier turns along."""
-        events = service.ask(id, asking)
-        if not asking.stream:
-            return await _while_connected(request, _last(events))
-        # Awaited first, so that a bad question still gets an error status.
-        first = await _while_connected(request, anext(events))
-        return StreamingResponse(_lines(first, events), media_type="application/jsonl")
+        return await _answered(request, service.ask(id, asking), asking.stream)
 
 
 def _add_files(api: APIRouter, service: Service) -> None:
@@ -168,6 +163,14 @@ async def _while_connected(request: Request, work: Awaitable[Result]) -> Result:
         finally:
             watcher.cancel()
     raise PlotLLMError("the connection was closed")
+
+
+async def _answered(request: Request, events: AsyncIterator[BaseModel], stream: bool) -> object:
+    if not stream:
+        return await _while_connected(request, _last(events))
+    # Awaited first, so that a bad question still gets an error status.
+    first = await _while_connected(request, anext(events))
+    return StreamingResponse(_lines(first, events), media_type="application/jsonl")
 
 
 async def _last(events: AsyncIterator[Result]) -> Result:

@@ -19,6 +19,9 @@ MAX_EXPORTED_PARTS = 64
 # Work beyond these waits its turn. Each running answer holds a copy of its object's key/value cache.
 ANSWERS_AT_ONCE = 8
 FILES_AT_ONCE = 4
+# The running answers take turns, token by token. More threads would decode no faster, and every other
+# request would wait behind them for the interpreter's lock.
+STEPS_AT_ONCE = 2
 
 
 @dataclass(frozen=True)

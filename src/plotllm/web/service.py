@@ -25,11 +25,12 @@ from plotllm import Chat, Model, Object, PlotLLMError, Selection, Selections
 from plotllm.errors import OutputError, SettingError
 from plotllm.examples import EXAMPLES, write_example
 from plotllm.geometry.cloud import Up
+from plotllm.inference.model import GeneralModel
 from plotllm.progress import note
 from plotllm.web import schemas
 from plotllm.web.display import surface_bytes
 from plotllm.web.object_store import Entry, Opened, Read, Store
-from plotllm.web.refusals import ANSWERS_AT_ONCE, FILES_AT_ONCE, MB, Limits, UnknownObjectError
+from plotllm.web.refusals import ANSWERS_AT_ONCE, FILES_AT_ONCE, MB, STEPS_AT_ONCE, Limits, UnknownObjectError
 from plotllm.web.uploads import Stored, save_upload
 
 Result = TypeVar("Result")
@@ -53,6 +54,8 @@ class Service:
         self._store = Store(self.model, limits)
         self._root = Path(tempfile.mkdtemp(prefix="plotllm-"))
         self._answers = anyio.Semaphore(ANSWERS_AT_ONCE)
+        is_remote = isinstance(model, GeneralModel) and model.endpoint is not None
+        self._steps = anyio.CapacityLimiter(ANSWERS_AT_ONCE if is_remote else STEPS_AT_ONCE)
         # Always the same threads, because the allocator keeps what each thread once needed.
         self._files = ThreadPoolExecutor(FILES_AT_ONCE)
         self._offers: TTLCache[str, Download] = TTLCache(OFFERS, OFFER_SECONDS)
@@ -159,31 +162,32 @@ class Service:
 
         return await self._consult(object_id, measured)
 
-    async def describing(self, object_id: str, describing: schemas.Describing) -> schemas.Asking:
-        question = await self._consult(object_id, lambda whole: whole.describing(describing.slots))
-        return schemas.Asking(question=question, **describing.model_dump(exclude={"slots"}))
-
     async def ask(
-        self, object_id: str, asking: schemas.Asking
+        self, object_id: str, asking: schemas.Asking | schemas.Describing
     ) -> AsyncIterator[schemas.Piece | schemas.Answer]:
-        """Yield the text as it is decoded, then the whole answer."""
+        """Yield the text as it is decoded, then the whole answer. It waits for its turn only once."""
 
-        def resumed(whole: Object) -> Chat:
+        def resumed() -> tuple[Chat, str]:
+            whole = self._store.get(object_id).object
+            if isinstance(asking, schemas.Describing):
+                return whole.chat(), whole.describing(asking.slots)
             selection = _selections(whole, [asking.selection])[0] if asking.selection else None
-            return whole.chat(asking.history, selection)
+            return whole.chat(asking.history, selection), asking.question
 
-        chat = await self._consult(object_id, resumed)
-        async for piece in self.stream(chat, asking):
-            yield schemas.Piece(piece=piece)
-        answer = chat.last
-        assert answer is not None
-        parts = [schemas.Cited.of(each) for each in await self.think(lambda: answer.parts)]
-        yield schemas.Answer(parts=parts, **answer.to_dict())
+        def answered() -> schemas.Answer:
+            assert chat.last is not None
+            return schemas.Answer(parts=list(map(schemas.Cited.of, chat.last.parts)), **chat.last.to_dict())
+
+        async with self._answers:
+            chat, question = await to_thread.run_sync(resumed)
+            async for piece in self._pieces(chat, question, asking):
+                yield schemas.Piece(piece=piece)
+            answer = await self._step(answered)
+        yield answer
 
     async def stream(self, chat: Chat, asking: schemas.Asking) -> AsyncIterator[str]:
         async with self._answers:
-            pieces = await to_thread.run_sync(lambda: chat.stream(asking.question, **asking.options()))
-            while piece := await to_thread.run_sync(next, pieces, ""):
+            async for piece in self._pieces(chat, asking.question, asking):
                 yield piece
 
     async def think(self, question: Callable[[], Result]) -> Result:
@@ -192,31 +196,19 @@ class Service:
             return await to_thread.run_sync(question)
 
     async def export(self, object_id: str, exporting: schemas.Exporting) -> Download:
-        if (given := exporting.parts) is None:
-            parts = await self._consult(object_id, lambda whole: whole.edit().parts() or whole.parts())
-        else:  # which need not wait behind answers
-            parts = await self._work(lambda: _selections(self._store.get(object_id).object, given))
-        return await self.written(parts, exporting, "parts")
+        def chosen() -> Selections:
+            whole = self._store.get(object_id).object
+            if exporting.parts is None:
+                return whole.edit().parts() or whole.parts()
+            return _selections(whole, exporting.parts)
+
+        if exporting.parts is None:
+            return await self.written(await self.think(chosen), exporting, "parts")
+        # Given parts need not wait behind answers.
+        return await self._work(lambda: self._write(chosen(), exporting, "parts"))
 
     async def written(self, parts: Selections, options: schemas.ExportOptions, stem: str) -> Download:
-        """Return the one file that the parts are saved as, or a zip where there may be several."""
-
-        def write() -> Download:
-            with tempfile.TemporaryDirectory(dir=self._root) as folder:
-                files = (parts.instances if options.instances else parts).save(
-                    Path(folder, f"{stem}.{options.format}"),
-                    **options.model_dump(include={"rest", "upright", "cap", "separate"}),
-                )
-                if not files:
-                    raise OutputError("there is nothing to save: no part was found")
-                if options.format != "obj" and not options.separate:
-                    return Download(options.format, files[0].read_bytes())
-                with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-                    for file in files:
-                        archive.write(file, file.relative_to(folder))
-                return Download("zip", content.getvalue())
-
-        return await self._work(write)
+        return await self._work(lambda: self._write(parts, options, stem))
 
     def offer(self, download: Download) -> str:
         """Keep a file for a browser to `collect`, which spares the WebSocket."""
@@ -227,6 +219,31 @@ class Service:
         if (download := self._offers.pop(ticket, None)) is None:
             raise UnknownObjectError("that download has expired; ask for it again")
         return download
+
+    def _write(self, parts: Selections, options: schemas.ExportOptions, stem: str) -> Download:
+        """Return the one file that the parts are saved as, or a zip where there may be several."""
+        with tempfile.TemporaryDirectory(dir=self._root) as folder:
+            files = (parts.instances if options.instances else parts).save(
+                Path(folder, f"{stem}.{options.format}"),
+                **options.model_dump(include={"rest", "upright", "cap", "separate"}),
+            )
+            if not files:
+                raise OutputError("there is nothing to save: no part was found")
+            if options.format != "obj" and not options.separate:
+                return Download(options.format, files[0].read_bytes())
+            with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+                for file in files:
+                    archive.write(file, file.relative_to(folder))
+            return Download("zip", content.getvalue())
+
+    async def _pieces(self, chat: Chat, question: str, decoding: schemas.Decoding) -> AsyncIterator[str]:
+        pieces = await self._step(lambda: chat.stream(question, **decoding.options()))
+        while piece := await self._step(lambda: next(pieces, "")):
+            yield piece
+
+    async def _step(self, step: Callable[[], Result]) -> Result:
+        """Run a short stretch of an answer, such as one token."""
+        return await to_thread.run_sync(step, limiter=self._steps)
 
     def _fetch_model(self) -> None:
         try:
