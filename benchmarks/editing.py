@@ -74,9 +74,16 @@ def run() -> tuple[list[dict[str, object]], float]:
             page.get_by_role("button", name="leg", exact=True).click()
             page.locator("canvas").evaluate(WATCH)
             click = _timed(page, 0)
+            page.get_by_role("button", name="Hide backrest").click()
+            hidden = _timed(page, 0)
+            page.get_by_role("button", name="Show backrest").click()
+            page.get_by_role("button", name="Exploded view").click()
+            exploded = _timed(page, 0)
+            page.get_by_role("button", name="Exploded view").click()
             page.get_by_role("button", name="New", exact=True).click()
             page.get_by_role("button", name="Brush").click()
             stroke = _timed(page, 6)
             redraw = float(np.median([page.evaluate("redrawn()") for _ in range(ROUNDS)]))
-    rows = {"a click": click, "a stroke, once let go": stroke, "drawing every face": redraw}
+    rows = {"a click": click, "with a part hidden": hidden, "in the exploded view": exploded}
+    rows |= {"a stroke, once let go": stroke, "drawing every face": redraw}
     return [{"what": what, "median ms": ms} for what, ms in rows.items()], (click + redraw) / click

@@ -61,6 +61,9 @@ def test_the_list_is_edited(user, chair):
     expect(user.page.locator(".measures")).to_contain_text("0.48 × 0.48")
     user.button("Alone").click()
     eventually(lambda: covered(SEAT, RIGHT_LEG) == [True, False])
+    user.click(SEAT)  # out of the only part that shows
+    eventually(lambda: covered((-0.1, 0.475, 0.2)) == [False])
+    user.button("Undo").click()
     user.button("Undo").click()
     user.button("Hide seat").click()
     eventually(lambda: covered((-0.1, 0.475, 0.2), RIGHT_LEG) == [False, True])

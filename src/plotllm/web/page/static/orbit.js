@@ -1,7 +1,7 @@
 // A camera that orbits one object, which has radius 1 and +Z up. It draws only when something changes.
 
 import { OrbitControls, THREE } from "nicegui-scene";
-import { Paint } from "paint";
+import { DIVIDED, Paint, PALETTE } from "paint";
 import { Surface } from "surface";
 
 const FIELD_OF_VIEW = 30;
@@ -18,7 +18,6 @@ export class Orbit {
     const quick = document.createElement("canvas").getContext("webgl2", { failIfMajorPerformanceCaveat: true });
     const card = quick?.getParameter(quick.getExtension("WEBGL_debug_renderer_info")?.UNMASKED_RENDERER_WEBGL ?? quick.RENDERER);
     this.sharpness = card && !/swiftshader|llvmpipe/i.test(card) ? 2 : Math.min(devicePixelRatio, 2);
-    this.rearranged = false; // whether any part is hidden or moved
     this.paint = new Paint(this.renderer);
     this.scene = new THREE.Scene();
     this.camera = new THREE.PerspectiveCamera(FIELD_OF_VIEW, 1, 0.02, 50);
@@ -85,16 +84,37 @@ export class Orbit {
   setOwners(owners, faces, weights) {
     const unmended = this.mending;
     this.mending = faces.length > 0 || this.surface.shards.length > 0;
-    Object.assign(this, { owners, faces }).paint.setOwners(owners);
+    Object.assign(this, { owners, faces, weights }).paint.setOwners(owners);
     this.surface.setShards(faces, weights);
-    this.redraw(Boolean(unmended) || this.rearranged);
+    this.redraw(Boolean(unmended));
   }
 
+  // It follows every `setOwners`.
   setStyles(styles, fade, explosion) {
-    const rearranged = explosion > 0 || Object.values(styles).some((style) => style.hidden);
+    const arrangement = this.arrangementOf(styles, explosion);
     this.paint.setStyles(styles, fade, explosion);
-    this.redraw(rearranged || this.rearranged);
-    this.rearranged = rearranged;
+    this.redraw(arrangement !== this.arrangement);
+    this.arrangement = arrangement;
+  }
+
+  // Names which surface is hidden or moved, and where to. While that stays the same, an edit is only tinted.
+  arrangementOf(styles, explosion) {
+    const { owners, faces, weights, surface: { rows } } = this;
+    const [places, offsets] = [new Uint16Array(PALETTE), []]; // 0 for the parts that are in their place
+    for (const [part, { hidden, offset }] of Object.entries(styles)) {
+      if (hidden) places[part - DIVIDED] = 1;
+      else if (explosion > 0 && offset) places[part - DIVIDED] = 1 + offsets.push(offset);
+    }
+    let hash = 0;
+    const mix = (number) => (hash = Math.imul(hash ^ (hash >>> 15) ^ number, 0x9e3779b1) + 1);
+    for (let row = 0; row < owners.length; row++) {
+      const place = places[owners[row] - DIVIDED];
+      if (!place) continue;
+      mix(place);
+      mix(row < rows ? row : faces[row - rows]);
+      if (row >= rows) for (let at = 0; at < 9; at++) mix(1e6 * weights[9 * (row - rows) + at]);
+    }
+    return JSON.stringify([hash, explosion, offsets]);
   }
 
   resize() {

@@ -4,8 +4,8 @@
 import { THREE } from "nicegui-scene";
 
 const WIDTH = 4096; // of the texture that holds each row's part
-const PALETTE = 1024;
-const DIVIDED = -2; // a face that its shards replace; -1 is no part
+export const PALETTE = 1024;
+export const DIVIDED = -2; // a face that its shards replace; -1 is no part
 
 const PARTS = `
   uniform highp isampler2D owners;
