@@ -153,7 +153,7 @@ def write_inputs(folder: Path, size: Size, with_checkpoint: bool) -> None:
     from tests.small_data import write_named_meshes, write_part_shards
 
     write_named_meshes(folder / "meshes", size.meshes)
-    write_part_shards(folder / "shards")
+    write_part_shards(folder / "shards", size.meshes)
     scene = bicycle()
     trimesh.PointCloud(scene.to_mesh().sample(size.points)).export(folder / "scan.ply")
     for mesh in scene.geometry.values():

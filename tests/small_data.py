@@ -80,10 +80,11 @@ def write_partverse(root, count=3):
     return truth
 
 
-def write_part_shards(folder):
+def write_part_shards(folder, count=3):
+    """`count` objects in each split."""
     folder.mkdir(parents=True)
-    entries, scenes = [], list(named_scenes(6))
-    for split, members in (("train", scenes[:3]), ("val", scenes[3:])):
+    entries, scenes = [], list(named_scenes(2 * count))
+    for split, members in (("train", scenes[:count]), ("val", scenes[count:])):
         xyz, part = [], []
         for row, (object_id, scene) in enumerate(members):
             mesh, labels, names = labelled_mesh(scene)
@@ -91,11 +92,12 @@ def write_part_shards(folder):
             points -= mesh.bounds.mean(axis=0)
             xyz.append(points / np.linalg.norm(points, axis=1).max() * 32767)
             part.append(labels[faces])
-            entry = {"id": object_id, "category": object_id[:-1], "split": split, "row": row, "parts": names}
+            category = object_id.rstrip("0123456789")
+            entry = {"id": object_id, "category": category, "split": split, "row": row, "parts": names}
             entries.append(entry | {"shard": f"own-{split}-0.npz", "coloured": row == 0, "upright": row != 1})
         arrays = {"xyz": np.vstack(xyz).astype(np.int16), "part": np.hstack(part).astype(np.uint8)}
         rgb = np.full(arrays["xyz"].shape, 128, np.uint8)
-        np.savez(folder / f"own-{split}-0.npz", **arrays, rgb=rgb, offsets=np.arange(4) * 2048)
+        np.savez(folder / f"own-{split}-0.npz", **arrays, rgb=rgb, offsets=np.arange(count + 1) * 2048)
     write(folder / "own.json", entries)
     return folder
 
