@@ -174,6 +174,10 @@ def fbx_array(name, values):
     return f"{name}: *{np.size(values)} {{\na: {','.join(map(str, np.ravel(values)))}\n}}\n"
 
 
+def fbx_property(name, *values):
+    return f'P: "{name}", "", "", "",{",".join(map(str, values))}\n'
+
+
 def fbx_mesh(corners=SQUARE, polygons=(0, 1, 2, -4), layers="", properties=""):
     """Return geometry 1 and model 2."""
     arrays = fbx_array("Vertices", corners) + fbx_array("PolygonVertexIndex", polygons)

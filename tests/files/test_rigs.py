@@ -1,27 +1,19 @@
 """A GLB keeps what an engine needs, and Khronos's validator accepts it."""
 
 import json
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import trimesh
 from files.made import QUADRANTS, Gltf, glb_json, points, write, zipped
+from files.validator import errors_in, needs_validator
 
 from plotllm.data.part_meshes import named_by_file
 from plotllm.files import Part, read_shape, save_parts
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-VALIDATOR = Path(sys.prefix) / "node_modules/gltf-validator"
-VALIDATE = """
-const [validator, ...files] = process.argv.slice(1);
-Promise.all(files.map(file => require(validator).validateBytes(new Uint8Array(fs.readFileSync(file)))))
-  .then(reports => console.log(JSON.stringify(reports.map(report => report.issues.messages))));
-"""
 BEND = [0, 0, 0.5**0.5, 0.5**0.5]
 
 
@@ -205,6 +197,21 @@ def test_other_formats_keep_their_nodes_and_instances(tmp_path):
     assert graph["wheel"][0] == pytest.approx(shape.pieces[1].transform) and len(glb_json(out)["meshes"]) == 1
 
 
+def test_an_objs_groups_become_nodes_whose_parts_still_meet(tmp_path):
+    solid = trimesh.creation.box()
+    lines = [f"v {x} {y} {z}" for x, y, z in solid.vertices * 0.7] + ["o Crate"]
+    for (a, b, c), is_lid in zip(solid.faces + 1, solid.face_normals[:, 1] > 0.5, strict=True):
+        lines += [f"g {'Lid' if is_lid else 'Walls'}", f"f {a} {b} {c}"]
+    shape = read_shape(write(tmp_path / "a.obj", "\n".join([*lines, ""])))
+    end = part(shape, lambda xyz: xyz[:, 0] > 0.1, "end")
+    out, alone = save_parts(shape, [end], tmp_path / "a.glb", up="y", separate=True, cap=True)
+    chains = {(name, group, "Crate") for name in ("end", "rest") for group in ("Lid", "Walls")}
+    assert set(read_shape(out).namings()[0][0]) == chains
+    xyz, faces = read_shape(alone).triangles()
+    vertices, places = np.unique(xyz, axis=0, return_inverse=True)
+    assert trimesh.Trimesh(vertices, places.ravel()[faces], process=False).is_watertight
+
+
 def test_what_cannot_be_kept_is_named(van, tmp_path):
     van.tree["extensions"] = {"VRMC_vrm": {"humanoid": {}}}
     shape = read_shape(van.save(tmp_path / "van.gltf"))
@@ -227,9 +234,7 @@ def test_vertex_colours_are_linear(tmp_path):
     assert np.frombuffer(out.read_bytes()[start:], "<f4", 3) == pytest.approx([0.2159] * 3, abs=1e-4)
 
 
-@pytest.mark.skipif(
-    not (VALIDATOR.is_dir() and shutil.which("node")), reason="needs gltf-validator: see .ci/run"
-)
+@needs_validator
 def test_the_validator_finds_no_error(arm, van, tmp_path):
     cases, painted = Path(__file__).parent / "cases", trimesh.creation.icosphere(1)
     painted.visual.face_colors = points(80)[1]
@@ -251,6 +256,4 @@ def test_the_validator_finds_no_error(arm, van, tmp_path):
         files += save_parts(
             shape, parts, tmp_path / f"{number}b.glb", up="z", rest=False, cap=True, upright=True
         )
-    run = subprocess.run(["node", "-e", VALIDATE, VALIDATOR, *files], capture_output=True, check=True)
-    reports = dict(zip(files, json.loads(run.stdout), strict=True))
-    assert [(file.name, each) for file in files for each in reports[file] if each["severity"] == 0] == []
+    assert errors_in(files) == []

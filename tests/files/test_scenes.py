@@ -21,6 +21,7 @@ from files.made import (
     colour_at,
     fbx_array,
     fbx_mesh,
+    fbx_property,
     fbx_text,
     png,
     quadrants,
@@ -34,10 +35,6 @@ from plotllm.errors import ShapeError
 from plotllm.files import Part, read_shape, save_parts
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
-
-def fbx_property(name, *values):
-    return f'P: "{name}", "", "", "",{",".join(map(str, values))}\n'
 
 
 def test_fbx_pivots_parents_and_up_axis(tmp_path):

@@ -1,6 +1,6 @@
 """What every reader returns: meshes and point sets, each placed in the file's coordinates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -45,6 +45,23 @@ class Origin(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class RigFile:
+    """An FBX, DAE or USD file as it was read, for exports that keep its rig."""
+
+    reader: str  # the module of `formats` whose `read_rig` takes the content
+    content: Any
+
+
+class Seat(NamedTuple):
+    """Where in such a file a piece is, and what it was before a skin moved it."""
+
+    file: RigFile
+    mount: Hashable
+    points: np.ndarray | None  # (V,): which of the file's points each vertex is
+    normals: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
 class Piece:
     """A mesh or, without faces, a set of points. Instances share their arrays and differ in `transform`."""
 
@@ -65,6 +82,7 @@ class Piece:
     bones: Sequence[Node] = ()
     face_bone: np.ndarray | None = None  # int (F,), or -1
     origin: Origin | None = None
+    seat: Seat | None = None
 
     def __len__(self) -> int:
         """The number of things that get a label: faces, or else points."""

@@ -6,7 +6,6 @@ import numpy as np
 
 from plotllm.geometry.graph import triangle_components
 from plotllm.geometry.jit import kernel
-from plotllm.geometry.patches import position_hashes
 
 CREASE = np.cos(np.radians(40))
 
@@ -44,15 +43,30 @@ class Welded:
         return np.hstack(pairs)
 
 
-def first_alike(xyz: np.ndarray) -> np.ndarray:
-    """Return the first row that has each row's position."""
-    return _first_alike(position_hashes(xyz + 0.0))  # the sum turns -0 into 0
+def first_alike(*tables: np.ndarray) -> np.ndarray:
+    """Return the first row that has each row's values, in all the tables."""
+    hashes = np.zeros(len(tables[0]), np.uint64)
+    for table in tables:
+        _hash_rows(np.add(table, 0.0, dtype=np.float64, order="C").view(np.uint64), hashes)  # -0 becomes 0
+    return _first_alike(hashes)
 
 
 def triangle_areas(corners: np.ndarray) -> np.ndarray:
     """Return the areas of triangles (n, 3, 3)."""
     across = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     return np.sqrt(np.einsum("ij,ij->i", across, across)) / 2
+
+
+@kernel
+def _hash_rows(bits: np.ndarray, hashes: np.ndarray) -> None:
+    for row in range(len(bits)):
+        mixed = hashes[row]
+        for column in range(bits.shape[1]):
+            mixed = (mixed ^ bits[row, column] ^ (bits[row, column] >> np.uint64(32))) + np.uint64(1)
+            mixed *= np.uint64(0x9E3779B97F4A7C15)
+            mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+            mixed ^= mixed >> np.uint64(32)
+        hashes[row] = mixed
 
 
 @kernel

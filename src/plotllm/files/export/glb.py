@@ -1,61 +1,83 @@
 """Parts as nodes of a GLB. Each of the source's nodes hands its mesh to children named for their parts."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from plotllm.errors import ShapeError
 from plotllm.files.cutting import Cut
 from plotllm.files.export.gltf_writer import Writer
-from plotllm.files.export.hierarchy import Hierarchy, Holder, placing
+from plotllm.files.export.hierarchy import Built, Grouped, Hierarchy, Holder, Kept, box_of, placing
 from plotllm.files.export.portions import Portion, Primitive, portions
 from plotllm.files.formats.gltf import MARK, MARK_VERSION
 from plotllm.files.formats.gltf_data import Json
 from plotllm.files.formats.posing import transform
-from plotllm.files.pieces import bounds
+from plotllm.files.pieces import Piece
+from plotllm.files.reading import explained
 
-FAR = (
-    16  # times its own size from the origin: a mesh is then stored about its centre, as vertices are float32
-)
+FAR = 16  # times its size from the origin: a mesh is then stored about its centre, as vertices are float32
 
 
 def write_glb(
     path: Path, cut: Cut, names: Sequence[str], *, rest: bool, cap: bool, turn: np.ndarray | None
 ) -> set[str]:
     """`names` has each part's and lastly the rest's. Return what the source had and the file has not."""
-    export, shares = _Export(cut, names, rest), list(portions(cut, rest, cap))
+    export = _Export(cut, names, rest)
+    held: dict[Holder, dict[int, list[Portion]]] = defaultdict(lambda: defaultdict(list))
+    for piece, shares in enumerate(portions(cut, rest, cap)):
+        for part, portion in shares.items():
+            for holder, some in export.hierarchy.held(piece, portion):
+                held[holder][part].append(some)
     for holder in export.hierarchy.holders:
-        by_part = defaultdict(list)
-        for piece in holder.pieces:
-            for part, portion in shares[piece].items():
-                by_part[part].append(portion)
         if rest and holder.unseen:
-            by_part.setdefault(len(names) - 1, [])
-        export.fill(holder, dict(sorted(by_part.items())))
+            held[holder].setdefault(len(names) - 1, [])
+        export.fill(holder, dict(sorted(held[holder].items())))
     export.write(path, turn)
     return export.hierarchy.lost
+
+
+def _hierarchy(pieces: Sequence[Piece], writer: Writer, is_whole: bool) -> Hierarchy:
+    origins, seat, lost = [piece.origin for piece in pieces if piece.origin], pieces[0].seat, set[str]()
+    if len(set(origins)) == len(pieces):
+        return Kept(pieces, writer, origins[0].file, is_whole)
+    if seat is not None:
+        from plotllm.files.export.rigged import Rigged, rig_of  # others should not wait for scipy
+
+        try:
+            with np.errstate(all="ignore"), explained("they are damaged"):
+                return Rigged(pieces, writer, rig_of(seat.file))
+        except ShapeError as error:
+            lost.add(f"any skins, morph targets and animations: {error}")
+    elif origins and origins[0].file.tree.keys() & {"skins", "animations"}:
+        lost.add("its skins and animations, as glTF forbids its nodes with two parents")
+    elif any(piece.bones for piece in pieces):
+        lost.add("the skins of its meshes")
+    hierarchy = (Grouped if all(piece.transform is None for piece in pieces) else Built)(pieces, writer)
+    hierarchy.lost |= lost
+    return hierarchy
 
 
 class _Export:
     def __init__(self, cut: Cut, names: Sequence[str], rest: bool) -> None:
         self.names, self.rest, self.pieces, self.writer = names, rest, cut.shape.pieces, Writer()
-        self.hierarchy = Hierarchy.of(self.pieces, self.writer, rest)
+        self.hierarchy = _hierarchy(self.pieces, self.writer, rest)
         self.meshes: dict[Hashable, tuple[int, np.ndarray]] = {}  # each one's number and pivot
         self.filled: dict[int | None, list[int]] = defaultdict(list)
 
     def fill(self, holder: Holder, by_part: Mapping[int, list[Portion]]) -> None:
         """Add a node for each part that has some of this mesh."""
-        rows, wholes = sum(len(self.pieces[each]) for each in holder.pieces), dict[int, Primitive]()
+        rows, wholes = sum(len(self.pieces[each]) for each in holder.pieces), dict[Piece, Primitive]()
         for part, own in by_part.items():
             name, is_rest = self.names[part], part == len(self.names) - 1
-            is_whole = sum(len(each.rows) for each in own) == rows
+            is_whole = holder.box is None and sum(len(each.rows) for each in own) == rows
             key = holder.key, is_rest and bool(holder.unseen or not is_whole), *map(_fingerprint, own)
             if key not in self.meshes:
-                wholes = wholes or {
-                    id(self.pieces[each]): self.hierarchy.primitive(self.pieces[each], holder)
-                    for each in holder.pieces
+                pieces = [self.pieces[each] for each in holder.pieces] or [each.piece for each in own]
+                wholes |= {
+                    each: self.hierarchy.primitive(each, holder) for each in pieces if each not in wholes
                 }
                 if not (found := self._mesh(holder, wholes, own, name, is_rest, is_whole)):
                     continue
@@ -95,19 +117,19 @@ class _Export:
     def _mesh(
         self,
         holder: Holder,
-        wholes: Mapping[int, Primitive],
+        wholes: Mapping[Piece, Primitive],
         own: list[Portion],
         name: str,
         is_rest: bool,
         is_whole: bool,
     ) -> tuple[int, np.ndarray] | None:
         primitives = [
-            each for portion in own for each in wholes[id(portion.piece)].share(portion, holder.is_placed)
+            each for portion in own for each in wholes[portion.piece].share(portion, holder.is_placed)
         ]
         primitives += self.hierarchy.unseen(holder) if is_rest else []
         if not primitives:
             return None
-        box = _box(list(wholes.values()) or primitives)
+        box = _box(wholes.values() or primitives) if holder.box is None else holder.box
         size, reach = np.ptp(box, axis=0).max(), np.abs(box).max()
         is_far = reach > FAR * size and primitives[0].arrays["POSITION"].dtype != np.float32
         # A skin ignores its node's transform, and so can have no pivot.
@@ -161,13 +183,8 @@ def _fingerprint(portion: Portion) -> Hashable:
     return which, *(hash(each.tobytes()) for each in arrays)
 
 
-def _box(primitives: Sequence[Primitive]) -> np.ndarray:
-    """Return the lowest and highest corner of their finite vertices."""
-    corners = [bounds(each.arrays["POSITION"]) for each in primitives]
-    if not np.isfinite(corners).all():
-        every = np.vstack([each.arrays["POSITION"] for each in primitives])
-        corners = [bounds(every[np.isfinite(every).all(axis=1)])]
-    return np.array(bounds(np.reshape(corners, (-1, 3))), np.float64)
+def _box(primitives: Iterable[Primitive]) -> np.ndarray:
+    return box_of([each.arrays["POSITION"] for each in primitives])
 
 
 def _renumbered(entry: Json, key: str, numbers: Mapping[int, int]) -> Json:

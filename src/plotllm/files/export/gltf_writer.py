@@ -7,7 +7,7 @@ drop skins, animations, samplers, texture transforms and material extensions.
 import json
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ class Writer:
         self.lists: dict[str, list[Any]] = defaultdict(list)
         self.chunks: list[memoryview | bytes] = []
         self.size = 0
+        self.known: dict[Hashable, int] = {}
         self.material, self.image = cache(self._material), cache(self._image)
         self.copied, self.copied_view = cache(self._copied), cache(self._copied_view)
 
@@ -46,13 +47,20 @@ class Writer:
         if primitive.faces is not None:
             indices = primitive.faces.astype(np.uint16 if count < 2**16 else np.uint32).ravel()
             entry |= {"mode": _TRIANGLES if primitive.faces.ndim == 2 else entry["mode"]}
-            entry |= {"indices": self._accessor(indices)}
+            entry |= {"indices": self._accessor(indices, _INDEX_DATA)}
         if primitive.targets:
             entry["targets"] = [
                 self._attributes({name: _floats(each[name]) for name in each if name in arrays})
                 for each in primitive.targets
             ]
         return entry | ({"material": self.material(material)} if material else {})
+
+    def numbers(self, values: np.ndarray, role: str) -> int:
+        """Store the times, values or matrices of a rig. Many are the same, but each serves in one role."""
+        values = _floats(values)
+        if (key := (role, values.shape, values.tobytes())) not in self.known:
+            self.known[key] = self._accessor(values, None, bounded=role == "input")
+        return self.known[key]
 
     def write(self, path: Path, tree: Mapping[str, Any]) -> None:
         whole = {key: value for key, value in {**tree, **self.lists}.items() if value not in ([], {})}
@@ -69,7 +77,9 @@ class Writer:
             file.writelines(self.chunks)
 
     def _attributes(self, arrays: Arrays) -> dict[str, int]:
-        return {name: self._accessor(values, name == "POSITION") for name, values in arrays.items()}
+        return {
+            name: self._accessor(values, _VERTEX_DATA, name == "POSITION") for name, values in arrays.items()
+        }
 
     def _view(self, data: memoryview, **extra: int) -> int:
         view = {"buffer": 0, "byteOffset": self.size, "byteLength": data.nbytes, **extra}
@@ -78,12 +88,12 @@ class Writer:
         self.size += data.nbytes + len(padding)
         return self.add("bufferViews", view)
 
-    def _accessor(self, values: np.ndarray, bounded: bool = False) -> int:
-        target = _INDEX_DATA if values.ndim == 1 else _VERTEX_DATA
+    def _accessor(self, values: np.ndarray, target: int | None, bounded: bool = False) -> int:
+        values = np.ascontiguousarray(values).reshape(len(values), -1)
         accessor: Json = {
-            "bufferView": self._view(np.ascontiguousarray(values).data, target=target),
+            "bufferView": self._view(values.data, **({"target": target} if target else {})),
             "componentType": _COMPONENTS[values.dtype.name],
-            "type": "SCALAR" if values.size == len(values) else f"VEC{values.shape[1]}",
+            "type": {1: "SCALAR", 16: "MAT4"}.get(values.shape[1], f"VEC{values.shape[1]}"),
             "count": len(values),
         }
         if bounded:

@@ -1,17 +1,17 @@
 """The nodes of an exported GLB before any part is added: a glTF source's own, or made from other formats'."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from plotllm.files.export.gltf_writer import Writer
-from plotllm.files.export.portions import Arrays, Primitive
+from plotllm.files.export.portions import Arrays, Portion, Primitive
 from plotllm.files.formats.gltf import MARK, placements, triangles
 from plotllm.files.formats.gltf_data import Document, Json
-from plotllm.files.pieces import Gltf, Node, Piece
+from plotllm.files.pieces import Gltf, Node, Piece, bounds
 
 # These refer to nothing that an export numbers anew, or are renumbered here.
 _KEPT = (
@@ -37,6 +37,7 @@ class Holder:
     unseen: list[Json] = field(default_factory=list)  # primitives that no piece stands for, such as lines
     node: Json = field(default_factory=dict)  # what each of those nodes must say: its skin and morph weights
     mesh: Json = field(default_factory=dict)  # and each of their meshes
+    box: np.ndarray | None = None  # of the whole mesh, where this is one of its groups
 
 
 class Hierarchy(ABC):
@@ -45,15 +46,10 @@ class Hierarchy(ABC):
         self.nodes: list[Json] = []
         self.scenes: list[Json] = [{"nodes": []}]
         self.holders: list[Holder] = []
+        self.skins: list[Json] = []  # these two refer to their numbers in whatever way `accessor` takes
+        self.animations: list[Json] = []
+        self.keeps_pointers = False  # whether nodes and materials have the source's numbers
         self.lost: set[str] = set()  # what the source has and the export cannot
-
-    @staticmethod
-    def of(pieces: Sequence[Piece], writer: Writer, is_whole: bool) -> "Hierarchy":
-        origins = [piece.origin for piece in pieces if piece.origin is not None]
-        # A node with two parents is against the standard, so such a file is built anew.
-        if len(set(origins)) == len(pieces):
-            return _Kept(pieces, writer, origins[0].file, is_whole)
-        return _Built(pieces, writer)
 
     def add(self, node: Json, parent: int | None) -> int:
         siblings = (
@@ -69,25 +65,118 @@ class Hierarchy(ABC):
     def unseen(self, holder: Holder) -> list[Primitive]:
         return []
 
+    def held(self, piece: int, portion: Portion) -> Iterator[tuple[Holder, Portion]]:
+        """Yield the holders of a portion, each with what it has of that."""
+        yield self._holder_of[piece], portion
+
+    @cached_property
+    def _holder_of(self) -> dict[int, Holder]:
+        return {piece: holder for holder in self.holders for piece in holder.pieces}
+
+    def accessor(self, owner: Json, key: str) -> int:
+        """Write the numbers that a skin or a sampler refers to."""
+        return self.writer.numbers(owner[key], key)
+
     def tree(self, filled: dict[int | None, list[int]], numbers: dict[int, int]) -> Json:
         """Return what else the document has, given the nodes that took each one's mesh, and new numbers."""
-        return {"scene": 0}
+        skins = {old: new for new, old in enumerate(self._used_skins())}
+        for node in self.nodes:
+            if "skin" in node:
+                node["skin"] = skins[node["skin"]]
+        animations = (self._animation(each, filled, numbers) for each in self.animations)
+        return {
+            "scene": 0,
+            "skins": [self._skin(self.skins[number], numbers) for number in skins],
+            "animations": [each for each in animations if each["channels"]],
+        }
 
     def joints(self) -> set[int]:
         """Return the nodes that the exported meshes' skins need."""
-        return set()
+        skins = (self.skins[number] for number in self._used_skins())
+        return {
+            joint for skin in skins for joint in (*skin["joints"], skin.get("skeleton", skin["joints"][0]))
+        }
+
+    def _used_skins(self) -> list[int]:
+        return sorted({node["skin"] for node in self.nodes if "skin" in node})
+
+    def _skin(self, skin: Json, numbers: dict[int, int]) -> Json:
+        copy = skin | {"joints": [numbers[joint] for joint in skin["joints"]]}
+        if "skeleton" in skin:
+            copy["skeleton"] = numbers[skin["skeleton"]]
+        if "inverseBindMatrices" in skin:
+            copy["inverseBindMatrices"] = self.accessor(skin, "inverseBindMatrices")
+        return copy
+
+    def _animation(
+        self, animation: Json, filled: dict[int | None, list[int]], numbers: dict[int, int]
+    ) -> Json:
+        """Morph weights are animated on whichever nodes now have the mesh."""
+        channels, samplers = [], dict[int, int]()
+        for channel in animation["channels"]:
+            target, node = channel["target"], channel["target"].get("node")
+            pointer = target.get("extensions", {}).get("KHR_animation_pointer", {}).get("pointer", "")
+            if node is not None:
+                nodes = filled.get(node, []) if target["path"] == "weights" else [node]
+                targets = [target | {"node": numbers[each]} for each in nodes if each in numbers]
+            elif self.keeps_pointers and not pointer.startswith("/meshes") and "/weights" not in pointer:
+                targets = [target]
+            else:
+                targets = []
+                self.lost.add("some animations by KHR_animation_pointer")
+            for each in targets:
+                channels.append(
+                    {"sampler": samplers.setdefault(channel["sampler"], len(samplers)), "target": each}
+                )
+        copies = [
+            each | {key: self.accessor(each, key) for key in ("input", "output")}
+            for each in (animation["samplers"][number] for number in samplers)
+        ]
+        return animation | {"channels": channels, "samplers": copies}
 
 
-class _Built(Hierarchy):
-    """Without transforms there are no pivots to keep, and each part is one node."""
+class Grouped(Hierarchy):
+    """For a file without transforms, such as an OBJ. Its groups become nodes, if it has several."""
 
     def __init__(self, pieces: Sequence[Piece], writer: Writer) -> None:
         super().__init__(pieces, writer)
-        if any(piece.bones for piece in pieces):
-            self.lost.add("its skeleton and animations, which are kept only from glTF")
-        if all(piece.transform is None for piece in pieces):
-            self.holders.append(Holder(None, None, is_placed=True, pieces=list(range(len(pieces)))))
+        used = [
+            (at, piece.nodes[at])
+            for piece in pieces
+            for at in ([0] if piece.face_node is None else np.unique(piece.face_node).tolist())
+        ]
+        self.number = cache(self._number)
+        self.groups = {node: self.number(node) for _, node in sorted(used, key=lambda each: each[0])}
+        if len(set(self.groups.values())) == 1:
+            self.nodes, self.scenes, self.groups = [], [{"nodes": []}], {}
+            self.holders = [Holder(None, None, is_placed=True, pieces=list(range(len(pieces))))]
             return
+        box = box_of([piece.vertices for piece in pieces])
+        self.by_number = {each: Holder(each, each, is_placed=True, box=box) for each in self.groups.values()}
+        self.holders = list(self.by_number.values())
+        self.whole = cache(lambda piece: Primitive.of(piece, placed=True).merged())
+
+    def primitive(self, piece: Piece, holder: Holder) -> Primitive:
+        return self.whole(piece) if self.groups else Primitive.of(piece, placed=True).merged()
+
+    def held(self, piece: int, portion: Portion) -> Iterator[tuple[Holder, Portion]]:
+        if not self.groups:
+            yield self.holders[0], portion
+            return
+        for node, some in portion.by_node():
+            yield self.by_number[self.groups[node]], some
+
+    def _number(self, node: Node) -> int | None:
+        parent = None if node.parent is None else self.number(node.parent)
+        is_repeat = node.parent is None or node.name in ("", node.parent.name)
+        return parent if is_repeat else self.add({"name": node.name}, parent)
+
+
+class Built(Hierarchy):
+    """From the places of the pieces and their ancestors."""
+
+    def __init__(self, pieces: Sequence[Piece], writer: Writer) -> None:
+        super().__init__(pieces, writer)
         self.poses = {piece.nodes[0]: piece.transform for piece in reversed(pieces)}
         self.placed, holders = cache(self._placed), dict[Hashable, Holder]()
         for number, piece in enumerate(pieces):
@@ -97,15 +186,11 @@ class _Built(Hierarchy):
             place = holder.parent, None if matrix is None else matrix.tobytes()
             holders.setdefault(place, holder).pieces.append(number)
         for holder in holders.values():
-            own = (pieces[number] for number in holder.pieces)
-            arrays = (
-                (each.vertices, each.faces, each.vertex_rgb, each.face_rgb, *each.materials) for each in own
-            )
-            holder.key = None if holder.is_placed else tuple(id(array) for each in arrays for array in each)
+            holder.key = None if holder.is_placed else likeness([pieces[each] for each in holder.pieces])
             self.holders.append(holder)
 
     def primitive(self, piece: Piece, holder: Holder) -> Primitive:
-        return Primitive.of(piece, holder.is_placed)
+        return Primitive.of(piece, holder.is_placed).merged()
 
     def _placed(self, node: Node) -> tuple[int | None, np.ndarray]:
         """Add a node below its ancestors. Return its number and its pose in the file's coordinates."""
@@ -117,6 +202,21 @@ class _Built(Hierarchy):
             return parent, above
         entry = {"name": node.name} if node.name else {}
         return self.add(entry | placing(matrix), parent), above if matrix is None else above @ matrix
+
+
+def likeness(pieces: Sequence[Piece]) -> Hashable:
+    """Return the same for instances of one mesh."""
+    arrays = ((each.vertices, each.faces, each.vertex_rgb, each.face_rgb, *each.materials) for each in pieces)
+    return tuple(id(array) for each in arrays for array in each)
+
+
+def box_of(vertices: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the lowest and highest corner of those that are finite."""
+    corners = [bounds(each) for each in vertices]
+    if not np.isfinite(corners).all():
+        every = np.vstack(vertices)
+        corners = [bounds(every[np.isfinite(every).all(axis=1)])]
+    return np.array(bounds(np.reshape(corners, (-1, 3))), np.float64)
 
 
 def _within(above: np.ndarray, pose: np.ndarray) -> np.ndarray | None:
@@ -140,11 +240,16 @@ def placing(matrix: np.ndarray | None) -> Json:
     return {"matrix": matrix.T.ravel().tolist()}
 
 
-class _Kept(Hierarchy):
+class Kept(Hierarchy):
+    """A glTF source's own."""
+
     def __init__(self, pieces: Sequence[Piece], writer: Writer, file: Gltf, is_whole: bool) -> None:
         super().__init__(pieces, writer)
-        self.file, self.source, self.is_whole = Document(file), file.tree, is_whole
+        self.file, self.source, self.keeps_pointers = Document(file), file.tree, is_whole
         self.materials = file.materials
+        self.skins, self.animations = (
+            list(map(self._known, self.source.get(key, []))) for key in ("skins", "animations")
+        )
         for material in file.materials if is_whole else ():  # animations may point to them by number
             writer.material(material)
         seen: dict[tuple[int, int], dict[int, int]] = {}
@@ -189,34 +294,21 @@ class _Kept(Hierarchy):
                 found.append(replace(whole, faces=faces))
         return found
 
-    def joints(self) -> set[int]:
-        skins = (self.source["skins"][number] for number in self._skins())
-        return {
-            joint for skin in skins for joint in (*skin["joints"], skin.get("skeleton", skin["joints"][0]))
-        }
+    def accessor(self, owner: Json, key: str) -> int:
+        return self.writer.copied(self.file, owner[key])
 
     def tree(self, filled: dict[int | None, list[int]], numbers: dict[int, int]) -> Json:
-        tree = self._known(
-            {key: self.source[key] for key in ("cameras", "extras", "extensions") if key in self.source}
-        )
-        skins = {old: new for new, old in enumerate(self._skins())}
-        for node in self.nodes:
-            if "skin" in node:
-                node["skin"] = skins[node["skin"]]
-        animations = (self._animation(each, filled, numbers) for each in self.source.get("animations", []))
-        return tree | {
-            "asset": {
-                key: value
-                for key, value in self.source.get("asset", {}).items()
-                if key in ("copyright", "extras")
-            },
-            "scene": self.source.get("scene", 0),
-            "skins": [self._skin(self.source["skins"][number], numbers) for number in skins],
-            "animations": [each for each in animations if each["channels"]],
+        tree: Json = {
+            key: self.source[key]
+            for key in ("scene", "cameras", "extras", "extensions")
+            if key in self.source
         }
-
-    def _skins(self) -> list[int]:
-        return sorted({node["skin"] for node in self.nodes if "skin" in node})
+        asset = {
+            key: value
+            for key, value in self.source.get("asset", {}).items()
+            if key in ("copyright", "extras")
+        }
+        return super().tree(filled, numbers) | self._known(tree) | {"asset": asset}
 
     def _bare(self, entry: Json) -> Json:
         """Return a node without its mesh, and without the name that an earlier export gave it."""
@@ -262,40 +354,6 @@ class _Kept(Hierarchy):
             about["extensions"]["KHR_materials_variants"] = {"mappings": mappings}
         material = self.materials[entry["material"]] if "material" in entry else None
         return Primitive(real(arrays), None if indices is None else indices.ravel(), material, targets, about)
-
-    def _skin(self, skin: Json, numbers: dict[int, int]) -> Json:
-        copy = self._known(skin) | {"joints": [numbers[joint] for joint in skin["joints"]]}
-        if "skeleton" in skin:
-            copy["skeleton"] = numbers[skin["skeleton"]]
-        if "inverseBindMatrices" in skin:
-            copy["inverseBindMatrices"] = self.writer.copied(self.file, skin["inverseBindMatrices"])
-        return copy
-
-    def _animation(
-        self, animation: Json, filled: dict[int | None, list[int]], numbers: dict[int, int]
-    ) -> Json:
-        """Morph weights are animated on whichever nodes now have the mesh."""
-        channels, samplers = [], dict[int, int]()
-        for channel in animation["channels"]:
-            target, node = channel["target"], channel["target"].get("node")
-            pointer = target.get("extensions", {}).get("KHR_animation_pointer", {}).get("pointer", "")
-            if node is not None:
-                nodes = filled.get(node, []) if target["path"] == "weights" else [node]
-                targets = [target | {"node": numbers[each]} for each in nodes if each in numbers]
-            elif self.is_whole and not pointer.startswith("/meshes") and "/weights" not in pointer:
-                targets = [target]
-            else:
-                targets = []
-                self.lost.add("some animations by KHR_animation_pointer")
-            for each in targets:
-                channels.append(
-                    {"sampler": samplers.setdefault(channel["sampler"], len(samplers)), "target": each}
-                )
-        copies = [
-            each | {key: self.writer.copied(self.file, each[key]) for key in ("input", "output")}
-            for each in (animation["samplers"][number] for number in samplers)
-        ]
-        return self._known(animation) | {"channels": channels, "samplers": copies}
 
 
 def _real(name: str, values: np.ndarray) -> np.ndarray:

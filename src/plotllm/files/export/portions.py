@@ -1,7 +1,7 @@
 """What each part has of each mesh, with every vertex attribute carried to the cuts."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,9 @@ from plotllm.files.colour import to_linear
 from plotllm.files.cutting import Cut
 from plotllm.files.export.caps import Caps, caps_of
 from plotllm.files.materials import Material
-from plotllm.files.pieces import Piece, finite_rows, spans
+from plotllm.files.pieces import Node, Piece, finite_rows, spans
 from plotllm.geometry.shards import blend, pair_names
+from plotllm.geometry.welding import first_alike
 
 Arrays = dict[str, np.ndarray]
 
@@ -26,6 +27,29 @@ class Portion(NamedTuple):
     shard_faces: np.ndarray
     shard_weights: np.ndarray
     caps: Caps | None = None
+
+    def by_node(self) -> Iterator[tuple[Node, "Portion"]]:
+        """Yield what each of the piece's nodes has of it. A cap goes with one corner of its rim."""
+        piece, caps = self.piece, self.caps
+        if piece.face_node is None:
+            yield piece.nodes[0], self
+            return
+        faces = self.rows, self.shard_faces, self.rows[:0] if caps is None else caps.faces[:, 0]
+        places = [_places(piece.face_node[each]) for each in faces]
+        for node in sorted(set[int]().union(*places)):
+            whole, cut, lids = (each.get(node, self.rows[:0]) for each in places)
+            own = Caps(*(each[lids] for each in caps)) if caps and len(lids) else None
+            yield (
+                piece.nodes[node],
+                Portion(piece, self.rows[whole], self.shard_faces[cut], self.shard_weights[cut], own),
+            )
+
+
+def _places(numbers: np.ndarray) -> dict[int, np.ndarray]:
+    """Return where each number is."""
+    order = np.argsort(numbers, kind="stable")
+    runs = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
+    return {int(numbers[each[0]]): each for each in runs if len(each)}
 
 
 def portions(cut: Cut, rest: bool, cap: bool) -> Iterator[dict[int, Portion]]:
@@ -70,6 +94,15 @@ class Primitive:
             arrays["COLOR_0"] = to_linear(piece.vertex_rgb)
         return cls(arrays, piece.faces)
 
+    def merged(self) -> "Primitive":
+        """Where each corner has its own vertex, join those that are alike, so that faces hang together."""
+        if self.faces is None or self.faces.size != len(self.arrays["POSITION"]):
+            return self
+        first = first_alike(*self.arrays.values())
+        is_first = first == np.arange(len(first))
+        arrays = {name: values[is_first] for name, values in self.arrays.items()}
+        return replace(self, arrays=arrays, faces=(np.cumsum(is_first) - 1)[first][self.faces])
+
     def share(self, portion: Portion, placed: bool) -> Iterator["Primitive"]:
         """Yield a portion of this whole piece, one primitive for each material."""
         piece, rows = portion.piece, portion.rows
@@ -103,9 +136,9 @@ class Primitive:
         rims = blend(mix.weights[:, None], piece.positions(piece.corners(caps.faces.ravel())))[:, 0]
         offsets = caps.xyz.reshape(-1, 3) - rims
         if piece.bones and not placed:  # a skin has no one transform, so the nearest is fitted
-            posed = np.column_stack([piece.positions(), np.ones(len(piece.vertices))])
-            if len(posed) == len(self.arrays["POSITION"]):
-                offsets = offsets @ np.linalg.lstsq(np.nan_to_num(posed), self.arrays["POSITION"])[0][:3]
+            posed = np.column_stack([piece.positions(piece.corners()[:, 0]), np.ones(len(piece))])
+            unposed = self.arrays["POSITION"][faces[:, 0]]
+            offsets = offsets @ np.linalg.lstsq(np.nan_to_num(posed), np.nan_to_num(unposed))[0][:3]
         elif piece.transform is not None and not placed:
             offsets = offsets @ np.linalg.pinv(piece.transform[:3, :3]).T
         arrays["POSITION"] = arrays["POSITION"] + offsets
@@ -171,12 +204,11 @@ def _indexed(
     old = corners[np.arange(len(corners)), weights.argmax(axis=1)]
     used = np.zeros(count, bool)
     used[whole], used[old[~is_new]] = True, True
-    places = np.cumsum(used, dtype=np.int32) - 1
+    kept, places = np.flatnonzero(used), np.zeros(count, np.int32)
+    places[kept] = np.arange(len(kept))
     corners, weights = corners[is_new], weights[is_new]
     names = np.where(weights > 0, pair_names(corners.astype(np.int64), weights.view(np.int64)), 0).sum(axis=1)
     _, first, numbers = np.unique(names, return_index=True, return_inverse=True)
     cut = places[old]
-    cut[is_new] = places[-1] + 1 + numbers
-    return _Mix(np.flatnonzero(used), corners[first], weights[first]), np.vstack(
-        [places[whole], cut.reshape(-1, 3)]
-    )
+    cut[is_new] = len(kept) + numbers
+    return _Mix(kept, corners[first], weights[first]), np.vstack([places[whole], cut.reshape(-1, 3)])

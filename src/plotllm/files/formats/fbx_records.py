@@ -1,23 +1,25 @@
 """The tree of records in an FBX file, binary or text."""
 
+import json
 import re
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from plotllm.errors import ShapeError
-from plotllm.files.formats.plain_text import open_text
 from plotllm.files.source import check_limits
 
 _MAGIC = b"Kaydara FBX Binary"
+_START = 27  # of the first record
 _SCALARS = {kind: struct.Struct(f"<{code}") for kind, code in zip(b"YCBZIFDL", "hbbbifdq", strict=True)}
 _ARRAYS = dict(zip(b"fdlibc", ("<f4", "<f8", "<i8", "<i4", "u1", "u1"), strict=True))
-_UNUSED = ("AnimationCurve", "AnimationCurveNode", "Takes")  # often most of the file
+_ANIMATION = ("AnimationCurve", "AnimationCurveNode", "Takes")  # often most of the file
+_UNUSED = ("Default", "KeyVer")
 _TOKEN = re.compile(
     r';[^\n]*|\*\d+|(?P<key>[A-Za-z_][\w|]*):|"(?P<text>[^"]*)"|(?P<brace>[{}])|'
     r"(?P<numbers>[-+.\d](?:[-+.\d,\s]++|(?<=\d)[eE]|#[A-Z]+)*+)|(?P<word>\w+)"
@@ -25,18 +27,26 @@ _TOKEN = re.compile(
 _FEW = 16  # numbers that are kept as they are, since an id needs all its 64 bits
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Record:
     name: str
     values: list[Any] = field(default_factory=list)
     children: list["Record"] = field(default_factory=list)
+    unread: Callable[[], list["Record"]] | None = None  # the children of an animation's record
+
+    def opened(self) -> "Record":
+        """Return it with its children. Those of all a file's curves together would swamp the collector."""
+        return self if self.unread is None else Record(self.name, self.values, self.unread())
 
     def all(self, name: str) -> Iterator["Record"]:
         return (child for child in self.children if child.name == name)
 
     def __getitem__(self, name: str) -> "Record":
         """Return the first child of this name, or an empty record."""
-        return next(self.all(name), Record(name))
+        for child in self.children:
+            if child.name == name:
+                return child
+        return Record(name)
 
     def value(self, default: Any = "") -> Any:
         return self.values[0] if self.values else default
@@ -47,24 +57,22 @@ class Record:
         return np.asarray(values[0] if len(values) == 1 else values).astype(dtype, copy=False).ravel()
 
 
-def read_records(path: Path) -> Record:
-    data = path.read_bytes()
+def read_records(data: bytes, animated: bool = False) -> Record:
     if data.startswith(_MAGIC):
-        return _Binary(data).root()
-    with open_text(path) as file:
-        return _from_text(file.read())
+        return _Binary(data, animated).root()
+    return _from_text(data.decode(json.detect_encoding(data), errors="surrogateescape"))
 
 
 class _Binary:
-    def __init__(self, data: bytes) -> None:
-        self.data, self.at, self.unpacked = data, 27, 0
+    def __init__(self, data: bytes, animated: bool) -> None:
+        self.data, self.animated, self.at, self.unpacked = data, animated, 0, 0
         self.head = struct.Struct("<QQQB" if struct.unpack_from("<I", data, 23)[0] >= 7500 else "<IIIB")
 
     def root(self) -> Record:
-        return Record("", children=self._records(len(self.data)))
+        return Record("", children=self._records(_START, len(self.data)))
 
-    def _records(self, limit: int) -> list[Record]:
-        records = []
+    def _records(self, start: int, limit: int) -> list[Record]:
+        records, self.at = [], start
         while self.at < limit:
             end, count, _, name_length = self.head.unpack(self._take(self.head.size))
             if end == 0:
@@ -72,8 +80,12 @@ class _Binary:
             if not self.at <= end <= limit:
                 raise ShapeError("is truncated or damaged: a record reaches beyond its end")
             name = self._take(name_length).decode(errors="replace")
-            if name not in _UNUSED:
-                records.append(Record(name, [self._value() for _ in range(count)], self._records(end)))
+            if name not in _UNUSED and (self.animated or name not in _ANIMATION):
+                records.append(record := Record(name, [self._value() for _ in range(count)]))
+                if name in _ANIMATION:
+                    record.unread = partial(self._records, self.at, end)
+                elif self.at < end:
+                    record.children = self._records(self.at, end)
             self.at = end
         return records
 

@@ -73,7 +73,7 @@ def _self_contained(source: Source, assets: dict[str, bytes]) -> str:
 
 
 def _expanded(source: Source) -> Element:
-    root = xml_tree(source.path)
+    root = xml_tree(source.path.read_bytes())
     for parent in list(root.iter()):
         children = []
         for child in parent:

@@ -44,9 +44,8 @@ def _joined(text: str) -> str:
     return "".join([*joined, last])
 
 
-def xml_tree(path: Path) -> Element:
+def xml_tree(data: bytes) -> Element:
     """Parse XML in the encoding that it declares. Tags stay as spelt, as prefixes often go undeclared."""
-    data = path.read_bytes()
     declared = re.match(rb"\s*<\?xml[^>]*encoding=[\"']((?!(?i:utf))[\w-]+)", data)
     text = data.decode(declared[1].decode() if declared else json.detect_encoding(data), errors="replace")
     builder, parser = TreeBuilder(), expat.ParserCreate()

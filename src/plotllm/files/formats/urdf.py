@@ -19,7 +19,7 @@ from plotllm.files.source import MESHES, Source, check_limits
 
 
 def read(source: Source) -> list[Piece]:
-    robot = xml_tree(source.path)
+    robot = xml_tree(source.path.read_bytes())
     if robot.tag != "robot":
         raise ShapeError(f"is not a URDF file: it starts with <{robot.tag}>")
     if any(element.tag.startswith("xacro:") for element in robot):
@@ -77,7 +77,7 @@ class _Robot:
             for piece in self._shape(shape):
                 placed = matrix if piece.transform is None else matrix @ piece.transform
                 piece = replace(
-                    piece, transform=placed, nodes=[node], face_node=None, groups=None, origin=None
+                    piece, transform=placed, nodes=[node], face_node=None, groups=None, origin=None, seat=None
                 )
                 has_colour = (
                     any(piece.materials) or piece.vertex_rgb is not None or piece.face_rgb is not None
