@@ -17,6 +17,7 @@ from plotllm.model.checkpoints.encoders import load_featuriser, save_encoder
 from plotllm.model.checkpoints.locating import Source
 from plotllm.ranks import Ranks
 from plotllm.training.run import train
+from plotllm.training.synthetic.generated_corpus import KeptViews
 
 RECIPE = Path(__file__).with_suffix(".toml")
 VARIANTS = {
@@ -49,10 +50,12 @@ def ablate(
     if not (questions / build.MANIFEST).exists():
         build.build_questions(shapes, stored, questions, ranks)
 
+    views = KeptViews()
+
     def run(variant: str, probe: bool = False) -> str:
         overrides = [f"start={json.dumps(str(start))}", *changes, *VARIANTS[variant]]
-        model = load(train(str(RECIPE), parts, out / "models" / variant, overrides, device), ranks.device)
-        evaluate(model, questions, out / variant, Options(probe=probe), scoring)
+        trained = train(str(RECIPE), parts, out / "models" / variant, overrides, device, views)
+        evaluate(load(trained, ranks.device), questions, out / variant, Options(probe=probe), scoring)
         return str(out / variant)
 
     folders = [run(variant) for variant in VARIANTS]

@@ -15,7 +15,7 @@ from plotllm.progress import note
 from plotllm.ranks import Ranks
 from plotllm.records import digest
 from plotllm.training.stage_recipe import DataSettings, StageRecipe
-from plotllm.training.synthetic.generated_corpus import GeneratedCorpus, benchmark_examples
+from plotllm.training.synthetic.generated_corpus import GeneratedCorpus, KeptViews, benchmark_examples
 
 VALIDATION_QUESTIONS = 16  # to an example
 
@@ -38,15 +38,17 @@ def load_data(
     labelled: Callable[[], Splits],
     cache: Path,
     ranks: Ranks,
+    kept: KeptViews | None,
 ) -> tuple[Corpus, list[Example]]:
     """Return the training corpus and the validation examples. Shapes are encoded into `cache`."""
     settings, questions = recipe.data, recipe.questions_per_object
     if generated := settings.generated:
-        train, val, _ = labelled()
-        views = GeneratedCorpus(
-            network, generated.with_built(train, recipe.seed), generated, questions, recipe.seed
-        )
-        return views, [] if generated.captions_only or recipe.only_masks else benchmark_examples(network, val)
+        (train, val, _), kept = labelled(), kept or KeptViews()
+        if kept.validation is None:
+            is_validated = not (generated.captions_only or recipe.only_masks)
+            kept.validation = benchmark_examples(network, val) if is_validated else []
+        shapes = generated.with_built(train, recipe.seed)
+        return GeneratedCorpus(network, shapes, generated, questions, recipe.seed, kept), kept.validation
 
     training = _read(settings.annotations, settings, network, folder, ranks)
     rows = training + _read(settings.validation, settings, network, folder, ranks)

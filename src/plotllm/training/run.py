@@ -36,7 +36,7 @@ from plotllm.training.recipe_files import RUN_FILE, Link, parse_recipe, read_cha
 from plotllm.training.sharding import distribute, trained_weights
 from plotllm.training.stage_recipe import StageRecipe
 from plotllm.training.start import starting_dtype, starting_network
-from plotllm.training.synthetic.generated_corpus import GeneratedData
+from plotllm.training.synthetic.generated_corpus import GeneratedData, KeptViews
 from plotllm.training.views.recipe import ViewsRecipe, train_views
 from plotllm.training.views.teaching import TeachingRecipe, teach
 
@@ -50,8 +50,12 @@ def train(
     out: Path = Path("runs"),
     overrides: Sequence[str] = (),
     device: str | None = None,
+    views: KeptViews | None = None,
 ) -> Path:
-    """Run or resume a recipe, after any that it starts from. Return the trained model's folder."""
+    """Run or resume a recipe, after any that it starts from. Return the trained model's folder.
+
+    Runs that differ only in the model behind the encoder can pass the same `views`, to encode them once.
+    """
     require("tensorboard", "train")
     chain, ranks = read_chain(recipe, overrides), Ranks.join(device)
     identities: list[dict[str, Any]] = []
@@ -83,7 +87,8 @@ def train(
                 elif isinstance(link.recipe, TalkRecipe):
                     train_talker(link.recipe, folder, ranks)
                 else:
-                    _run_stage(link.recipe, Source.find(earlier or link.recipe.start), data, folder, ranks)
+                    start = Source.find(earlier or link.recipe.start)
+                    _run_stage(link.recipe, start, data, folder, ranks, views if link is chain[-1] else None)
                 if ranks.leads:
                     shutil.rmtree(folder / "checkpoints", ignore_errors=True)
                 ranks.wait()
@@ -153,7 +158,9 @@ def _pretrain(recipe: EncoderRecipe, data: Path, folder: Path, ranks: Ranks) -> 
     save_encoder(task.encoder, folder / "model", task.segmenter)
 
 
-def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ranks: Ranks) -> None:
+def _run_stage(
+    recipe: StageRecipe, start: Source, data: Path, folder: Path, ranks: Ranks, views: KeptViews | None
+) -> None:
     four_bit = recipe.language == "lora4"
     bfloat16, dtype = computes_in_bfloat16(recipe, ranks.device), starting_dtype(recipe, ranks.device)
 
@@ -174,7 +181,7 @@ def _run_stage(recipe: StageRecipe, start: Source, data: Path, folder: Path, ran
     if recipe.gradient_checkpointing:
         recompute_activations(network.llm)
     distribute(network, ranks, bfloat16)
-    corpus, validation = load_data(recipe, network, data, labelled, folder.parent / "features", ranks)
+    corpus, validation = load_data(recipe, network, data, labelled, folder.parent / "features", ranks, views)
     scores = fit(Stage(recipe, network, corpus, validation, ranks), recipe, folder, ranks)
     weights = trained_weights(network, ranks)
     del network, corpus, validation

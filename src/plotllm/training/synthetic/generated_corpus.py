@@ -1,7 +1,7 @@
 """Augmented views of labelled shapes, with freshly written dialogues each time one is used."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from random import Random
 
 import numpy as np
@@ -41,6 +41,14 @@ class GeneratedData(Settings):
         return [*shapes, *built_shapes(self.built, seed)]
 
 
+@dataclass
+class KeptViews:
+    """What a stage has encoded. Stages may share it if their data, seed, encoder and prompts are the same."""
+
+    training: dict[int, tuple[Sketch, Encoding, Facts]] = field(default_factory=dict)
+    validation: list[Example] | None = None
+
+
 class GeneratedCorpus:
     """Each view is encoded when first needed, and then kept in memory."""
 
@@ -51,13 +59,14 @@ class GeneratedCorpus:
         data: GeneratedData,
         questions: int,
         seed: int,
+        kept: KeptViews | None = None,
     ) -> None:
         self.network, self.data, self.questions, self.seed = network, data, questions, seed
         self.sequences, self.dialogues = data.views, data.views * questions
         self._augmenter = Augmenter(shapes)
         self._writer = Writer(shapes, network.config.prompts, data.open_wordings, data.descriptions)
         self._naming = network.masks is not None and network.masks.segmenter.names.weight.requires_grad
-        self._views: dict[int, tuple[Sketch, Encoding, Facts]] = {}
+        self._views = (kept or KeptViews()).training
 
     def example(self, epoch: int, number: int) -> Example:
         if number not in self._views:
@@ -80,6 +89,8 @@ class GeneratedCorpus:
     @torch.no_grad()
     def prepare(self, workers: int) -> None:
         """Encode every view now, so that other processes can write examples without the model."""
+        if len(self._views) == self.sequences:
+            return
         chunks = [
             range(start, min(start + CHUNK, self.sequences)) for start in range(0, self.sequences, CHUNK)
         ]

@@ -49,14 +49,7 @@ def open_texts(shapes: Sequence[LabelledShape], config: ModelConfig) -> Iterator
     """Yield the words of the open wordings and of the answers."""
     names, categories = vocabulary_of(shapes).values()
     nouns = [*names, *categories, *(noun for ways in phrases.WAYS.values() for noun in ways[phrases.NOUN])]
-    tables = (
-        phrases.FORMS,
-        TEMPLATES,
-        phrases.PLACE_WORDS,
-        phrases.COLOUR_WORDS,
-        dict(phrases.WAYS),
-        words.PHRASES,
-    )
+    tables = phrases.FORMS, TEMPLATES, phrases.PLACE_WORDS, phrases.COLOUR_WORDS, phrases.WAYS, words.PHRASES
     asked = [nouns, list(map(plural, nouns)), tables, config.prompts, Prompts(), config.template]
     yield from (f" {word}" for word in re.findall(r"[a-z]+(?:['-][a-z]+)*", str(asked).lower()))
     yield from (
