@@ -183,5 +183,6 @@ def test_an_index_of_format_version_1_opens_whole():
     stored = plotllm.Library(Path(__file__).parents[1] / "stored/library_v1")
     assert [(each.name, each.kind) for each in stored] == [("airplane.glb", "airplane"), ("mug.glb", "mug")]
     assert names(stored.search("a cup", has=["handle"]))[0] == "mug.glb"
+    assert names(plotllm.Library(stored.index, "general").search("a cup"))[0] == "mug.glb"
     assert stored.picture("airplane.glb", ["wing"]) != stored.picture("airplane.glb")
     assert stored.duplicates() == []

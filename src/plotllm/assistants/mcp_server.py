@@ -40,8 +40,8 @@ Phrases = Annotated[list[str], Field(max_length=MOST_PARTS)]
 class Workshop:
     """Its public methods are tools, and their docstrings are what a client is told."""
 
-    def __init__(self, folders: Folders, model: Callable[[], Model], model_name: str | None) -> None:
-        self._folders, self._model, self._model_name = folders, model, model_name or "general"
+    def __init__(self, folders: Folders, model: Callable[[], Model]) -> None:
+        self._folders, self._model = folders, model
         self._objects: dict[Path, Object] = {}  # the latest used comes last
         self._ups: dict[Path, str | None] = {}
         self._libraries: dict[Path, plotllm.Library] = {}
@@ -99,7 +99,7 @@ class Workshop:
         if not all(map(self._folders.root_of, path.glob("*"))):
             raise SettingError(f"{path} has links that lead outside the folders that may be used")
         if path not in self._libraries:
-            self._libraries[path] = plotllm.Library(path, self._model_name)
+            self._libraries[path] = plotllm.Library(path, self._model())
         library = self._libraries[path]
         if not self._folders.root_of(library.folder):
             raise SettingError(
@@ -152,10 +152,10 @@ class Workshop:
         return indexes[0]
 
 
-def new_server(folders: Folders, model: Callable[[], Model], model_name: str | None = None) -> MCPServer:
+def new_server(folders: Folders, model: Callable[[], Model]) -> MCPServer:
     """`model` is called when a file is first opened, so that a client need not wait for it to connect."""
     server = MCPServer("plotllm", instructions=INSTRUCTIONS.format(folders), log_level="WARNING")
-    workshop, busy = Workshop(folders, model, model_name), threading.Lock()
+    workshop, busy = Workshop(folders, model), threading.Lock()
 
     def reported(tool: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(tool)

@@ -1,5 +1,6 @@
 """Serving people and other programs: view and mcp."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ from typer import Argument, Option
 import plotllm
 from plotllm.cli import options as o
 from plotllm.cli.job import ENDPOINT, LOADING, Job, with_job
-from plotllm.errors import SettingError
+from plotllm.errors import DataError, ModelError, SettingError
 from plotllm.extras import require
 
 
@@ -46,7 +47,7 @@ def view(
     address = Address(host, port, token, allow_host or [])
     with address.listen() as listener:
         limits, path = Limits(upload_mb, memory_mb, disk_mb), file and file.expanduser().absolute()
-        library = plotllm.Library(path, device=job.device) if path and path.is_dir() else None
+        library = _library(path, job) if path and path.is_dir() else None
         first = path if library is None else None
         server.serve(job.model, address, listener, limits, first, job.up, library, browser=not no_browser)
 
@@ -64,4 +65,15 @@ def mcp(
 
     allowed = Folders(folders)
     job = Job(model_name=model, device=device, dtype=dtype)
-    require("plotllm.assistants.mcp_server", "assistants").new_server(allowed, lambda: job.model, model).run()
+    require("plotllm.assistants.mcp_server", "assistants").new_server(allowed, lambda: job.model).run()
+
+
+def _library(index: Path, job: Job) -> "plotllm.Library":
+    """The index's own model serves the page too, unless another is named."""
+    library = plotllm.Library(index, device=job.device)
+    if job.model_name is None and library.model_name != "general":
+        job.model_name = library.model_name
+    model = job.model
+    with suppress(ModelError, DataError):  # it cannot search this index, which then loads its own
+        library = plotllm.Library(index, model)
+    return library

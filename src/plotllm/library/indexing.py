@@ -1,25 +1,24 @@
 """Bringing an index up to date with its folder. Nothing here imports torch until a file needs the model."""
 
 import os
-import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from safetensors import SafetensorError, safe_open
 from threadpoolctl import threadpool_limits
 
 from plotllm.atomic import locked, writing
-from plotllm.errors import DataError, ModelError, OutputError, ShapeError
+from plotllm.errors import DataError, OutputError, ShapeError
 from plotllm.files import read_shape
 from plotllm.files.listing import is_pack, shape_files
 from plotllm.files.source import file_stamp, is_unchanged, legible, searched_again
 from plotllm.geometry.cloud import Up, parse_up
 from plotllm.library.entries import Entry
+from plotllm.library.origins import check_model, folders_of, identify, load_model
 from plotllm.library.store import Contents, Store, create, is_index, opened
 from plotllm.progress import note, progress
 from plotllm.records import digest, file_digest
@@ -28,8 +27,6 @@ if TYPE_CHECKING:
     from plotllm.inference.model import GeneralModel
     from plotllm.ranks import Ranks
 
-GENERAL = Path(__file__).parents[1] / "general"  # as in parts.knowledge, which imports torch
-SHAPING = ("head.", "kind_", "name_")  # the weights that decide what an entry says
 MOST_THREADS = 6  # more would only wait for the interpreter's lock
 ROUND = 2  # files for each thread between two writes
 Surveyed = tuple[Contents, Entry] | str  # or why the file cannot be read
@@ -85,50 +82,6 @@ def update_index(
                         _write(store, done, changes)
                     advance(len(done))
     return changes
-
-
-def identify(model: str | os.PathLike[str] | None) -> dict[str, str]:
-    """Return a model's name, and a fingerprint of those of its weights that shape an index."""
-    is_general = model is None or (model == "general" and not Path(model, "finder.json").is_file())
-    folder = GENERAL if model is None or is_general else Path(model).expanduser().resolve()
-    try:
-        with safe_open(folder / "finder.safetensors", "np") as file:
-            names = sorted(name for name in file.keys() if name.startswith(SHAPING))  # noqa: SIM118
-            weights = digest([zlib.crc32(file.get_tensor(name)) for name in names])
-    except (OSError, SafetensorError):
-        raise ModelError(
-            f"{model} cannot index or search. That takes general, or the folder of a model that was "
-            "taught from it; name one with --model"
-        ) from None
-    return {"model": "general" if is_general else str(folder), "weights": weights}
-
-
-def check_model(index: Path, settings: dict[str, Any], model: dict[str, str]) -> None:
-    if model["weights"] == settings["weights"]:
-        return
-    if model["model"] == settings["model"]:
-        raise DataError(
-            f"{index} was made with another version of the model {model['model']}. It can still be "
-            "searched; to take in changes, index the files again with another --out"
-        )
-    raise DataError(
-        f"{index} was made with the model {settings['model']}, not {model['model']}. Leave out --model, "
-        "or index the files again with another --out"
-    )
-
-
-def load_model(name: str | os.PathLike[str] | None, device: str | None) -> "GeneralModel":
-    from plotllm.inference.model import GeneralModel, load
-
-    model = load(None if name == "general" else name, device)
-    assert isinstance(model, GeneralModel)
-    return model
-
-
-def folders_of(index: Path, settings: dict[str, Any]) -> list[Path]:
-    """Return where the files are if they moved with the index, and where they were when it was written."""
-    beside = Path(os.path.realpath(index), settings["relative"] or settings["folder"])
-    return [Path(os.path.normpath(beside)), Path(settings["folder"])]
 
 
 def _joined(device: str | None) -> "Ranks | None":

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from PIL import Image
 
@@ -14,11 +14,11 @@ from plotllm.errors import DataError, PromptError, SettingError
 from plotllm.files import Shape, read_shape
 from plotllm.files.source import is_unchanged
 from plotllm.library.entries import Entry, Facts
-from plotllm.library.indexing import check_model, folders_of, identify, load_model
+from plotllm.library.origins import check_model, folders_of, identify, load_model
 from plotllm.library.store import PAGE, Store, opened
 
 if TYPE_CHECKING:
-    from plotllm.inference.model import GeneralModel
+    from plotllm.inference.model import GeneralModel, Model
 
 MOST_PARTS = 16  # in one search
 
@@ -50,21 +50,26 @@ class Hit(Asset):
 class Library:
     """An index that `plotllm index` wrote, or is writing. Several threads may search it at once.
 
-    `model` is the one that made the index, if its folder has moved since.
+    `model` is the one that made the index. Name it if its folder has moved since, or pass it if it is
+    loaded already.
     """
 
     def __init__(
         self,
         index: str | os.PathLike[str],
-        model: str | os.PathLike[str] | None = None,
+        model: "str | os.PathLike[str] | Model | None" = None,
         device: str | None = None,
     ) -> None:
         self.index, self._device = Path(index).expanduser().absolute(), device
         with opened(self.index) as store:
             settings, some = store.settings(), store.page("", 20)
-        if model is not None:
-            check_model(self.index, settings, identify(model))
-        self._model_name = settings["model"] if model is None else model
+        self.model_name, self._loaded = settings["model"], None
+        if model is not None and not isinstance(model, str | os.PathLike):
+            model, self._loaded = model.name, model
+        # A later version of its own model can still search it.
+        if model is not None and (named := identify(model))["model"] != self.model_name:
+            check_model(self.index, settings, named)
+            self.model_name = named["model"]
         folders = folders_of(self.index, settings)
         holding = (each for each in folders if any(os.path.lexists(each / name) for name, _ in some))
         self.folder = next(holding, folders[-1])
@@ -91,7 +96,9 @@ class Library:
 
     @cached_property
     def model(self) -> "GeneralModel":
-        return load_model(identify(self._model_name)["model"], self._device)
+        if self._loaded is not None:
+            return cast("GeneralModel", self._loaded)  # `identify` has refused any other
+        return load_model(identify(self.model_name)["model"], self._device)
 
     def assets(self, after: str = "", count: int = 100) -> list[Asset]:
         """Return the assets whose names come next after one."""
