@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from plotllm import Library, PlotLLMError
 from plotllm.web import schemas
-from plotllm.web.gallery import search_routes
+from plotllm.web.library_api import search_routes
 from plotllm.web.refusals import MAX_FILES, MB, refusal
 from plotllm.web.service import Download, Service
 

@@ -11,10 +11,10 @@ from nicegui import events, ui
 
 from plotllm import Editor, Library
 from plotllm.geometry.cloud import Up, up_axis
-from plotllm.web.gallery import Gallery
 from plotllm.web.object_store import Read
 from plotllm.web.page.chat_panel import ChatPanel
 from plotllm.web.page.desk import Desk
+from plotllm.web.page.gallery import Gallery
 from plotllm.web.page.part_list import PartList
 from plotllm.web.page.stage import Pick, Stroke
 from plotllm.web.page.toolbars import AXES, TOOLS, Toolbars

@@ -1,101 +1,18 @@
-"""A library in the server: the search routes, and the page's gallery.
+"""A library's assets as thumbnails, to search and to open."""
 
-Clients name an asset by its path within the library, which is looked up in the index and never on the disk.
-"""
-
-import io
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated
-from urllib.parse import urlencode
 
-from fastapi import APIRouter, Query, Response
 from nicegui import run, ui
-from pydantic import BaseModel, ConfigDict, Field
 
 from plotllm import Library, PlotLLMError
 from plotllm.files.source import legible
-from plotllm.library.searching import MOST_PARTS, Asset, Hit
+from plotllm.library.searching import Asset, Hit
+from plotllm.web.library_api import MOST_HITS, Searching, thumbnail_address
 
-SHOWN, MOST_HITS = 60, 500  # thumbnails that the gallery adds at a time, and hits of one search
+SHOWN = 60  # thumbnails that are added at a time
 OpenFile = Callable[[Path, list[str]], Awaitable[None]]
-
-STYLE = """
-.gallery { display: flex; flex-direction: column; align-items: stretch; gap: 0; padding: 0; }
-.gallery .asking { display: flex; flex-wrap: wrap; align-items: center; gap: 8px; padding: 12px 16px; }
-.gallery .asking .q-field { flex: 1 1 130px; }
-.gallery .asking .whole { flex: 3 1 260px; }
-.gallery input::placeholder { opacity: 0.35; }
-.gallery .outcome { padding: 0 18px 8px; color: #5f6b7c; font-size: 13px; }
-.gallery .shelf { flex: 1; min-height: 0; padding: 4px 16px 16px; overflow-y: auto; text-align: center; }
-.gallery .assets { display: grid; grid-template-columns: repeat(auto-fill, minmax(164px, 1fr)); gap: 12px; }
-.gallery .asset { position: relative; min-width: 0; }
-.gallery .opener {
-  width: 100%; padding: 10px; border: 1px solid #e1e5eb; border-radius: 10px; background: #fff;
-  font: inherit; text-align: left; cursor: pointer;
-}
-.gallery .opener:hover, .gallery .opener:focus-visible { border-color: #0072b2; }
-.gallery .opener img { display: block; width: 100%; margin-bottom: 6px; aspect-ratio: 1; }
-.gallery .opener div { overflow: hidden; font-size: 13px; text-overflow: ellipsis; white-space: nowrap; }
-.gallery .opener .caption { color: #5f6b7c; font-size: 12px; }
-.gallery .similar { position: absolute; top: 6px; right: 6px; background: #f2f4f7; font-size: 12px; }
-@media (hover: hover) { .gallery .asset:not(:hover, :focus-within) .similar { opacity: 0; } }
-"""
-
-
-class Searching(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    text: str | None = Field(default=None, examples=["a red truck"])
-    has: list[str] = Field(default=[], description="Parts that it must have.", examples=[["wheel"]])
-    without: list[str] = Field(default=[], description="Parts that it must lack.", examples=[[]])
-    like: str | None = Field(default=None, description="The `name` of an indexed asset.", examples=[None])
-    part: str | None = Field(default=None, description="Compare only this part of `like`.", examples=[None])
-    top: int = Field(default=10, ge=1, le=MOST_HITS)
-
-    def hits(self, library: Library) -> list[Hit]:
-        like = None if self.like is None else library[self.like].file
-        return library.search(
-            self.text, has=self.has, without=self.without, like=like, part=self.part, top=self.top
-        )
-
-
-class LibraryHit(BaseModel):
-    name: str = Field(description="The file's path within the library's folder.")
-    score: float
-    matched: dict[str, float] = Field(description="The chance of each part that was asked for.")
-    kind: str
-    caption: str
-    parts: list[str]
-    size: list[float] = Field(description="Along the file's x, y and z, in its units.")
-    thumbnail: str = Field(description="The address of a picture with the matched parts lit.")
-
-
-def search_routes(library: Library) -> APIRouter:
-    api = APIRouter(prefix="/library", tags=["library"])
-
-    @api.post("/search")
-    def search(searching: Searching) -> list[LibraryHit]:
-        """Find the indexed assets that best fit all that is given."""
-        return [
-            LibraryHit.model_validate(
-                vars(hit) | {"name": legible(hit.name), "thumbnail": _thumbnail(hit, list(hit.matched))}
-            )
-            for hit in searching.hits(library)
-        ]
-
-    @api.get("/thumbnails/{key}", response_class=Response)
-    def thumbnail(
-        key: Annotated[str, Field(pattern="^([0-9a-f]{2})+$")],
-        lit: Annotated[list[str] | None, Query(max_length=MOST_PARTS + 1)] = None,
-    ) -> Response:
-        """A picture of an asset, with some parts lit. `key` is its name in hexadecimal."""
-        name = bytes.fromhex(key).decode(errors="surrogateescape")
-        library.picture(name, lit or []).save(picture := io.BytesIO(), "JPEG", quality=90, subsampling=0)
-        return Response(picture.getvalue(), media_type="image/jpeg")
-
-    return api
 
 
 class Gallery:
@@ -106,7 +23,6 @@ class Gallery:
         self._like: str | None = None
         self._shown: list[Asset] = []
         self._turn = 0  # only the latest search may fill the shelf
-        ui.add_css(STYLE)
         with ui.dialog().props("maximized") as self._dialog, ui.card().classes("gallery"):
             with ui.element().classes("asking"):
                 self._text = self._box("Search", "a red truck").classes("whole").props("autofocus")
@@ -182,7 +98,7 @@ class Gallery:
                 .on("click", partial(self._choose, asset, parts)) as opener
             ):
                 opener.props["title"] = f"{legible(asset.name)}\n{asset.caption}"
-                ui.element("img").props.update(src=_thumbnail(asset, parts), alt="", loading="lazy")
+                ui.element("img").props.update(src=thumbnail_address(asset, parts), alt="", loading="lazy")
                 ui.label(legible(asset.file.name))
                 ui.label(asset.caption).classes("caption")
             similar = ui.button("Similar", on_click=partial(self._ask, like=asset.name))
@@ -192,9 +108,3 @@ class Gallery:
         self._dialog.close()
         with self._dialog.parent_slot or self._dialog:  # the card may be cleared away while the file opens
             await self._open_file(asset.file, parts)
-
-
-def _thumbnail(asset: Asset, parts: Sequence[str]) -> str:
-    """In hexadecimal, as a name that is not UTF-8 would not survive in an address."""
-    query = f"?{urlencode({'lit': parts}, doseq=True)}" if parts else ""
-    return f"/api/library/thumbnails/{asset.name.encode(errors='surrogateescape').hex()}{query}"
