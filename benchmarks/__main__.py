@@ -10,6 +10,7 @@ from rich.table import Table
 
 NAMES = ["geometry", "files", "commands", "questions", "prepare", "training", "evaluation", "server"]
 NAMES += [
+    "routes",
     "views",
     "chat",
     "masks",

@@ -1,6 +1,6 @@
 """Every command as a new process, on a small and a large input, against importing torch and transformers.
 
-The HTTP routes are timed by `server`.
+The HTTP routes are timed by `routes` and `server`.
 """
 
 import os
@@ -15,9 +15,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+import trimesh
 from typer.main import get_command
 
 from plotllm.cli import app
+from plotllm.examples import bicycle
+from tests.small_data import write_named_meshes, write_part_shards
 
 MAKE_CHECKPOINT = Path(__file__).resolve().parents[2] / "shared/reference/make_checkpoint.py"
 IMPORTS = "import torch, transformers"
@@ -146,20 +149,19 @@ def measure(
     return seconds, peak / 1e9
 
 
+def divided_bicycle(splits: int) -> trimesh.Scene:
+    scene = bicycle()
+    for mesh in scene.geometry.values():
+        for _ in range(splits):
+            mesh.vertices, mesh.faces = trimesh.remesh.subdivide(mesh.vertices, mesh.faces)
+    return scene
+
+
 def write_inputs(folder: Path, size: Size, with_checkpoint: bool) -> None:
-    import trimesh
-
-    from plotllm.examples import bicycle
-    from tests.small_data import write_named_meshes, write_part_shards
-
     write_named_meshes(folder / "meshes", size.meshes)
     write_part_shards(folder / "shards", size.meshes)
-    scene = bicycle()
-    trimesh.PointCloud(scene.to_mesh().sample(size.points)).export(folder / "scan.ply")
-    for mesh in scene.geometry.values():
-        for _ in range(size.splits):
-            mesh.vertices, mesh.faces = trimesh.remesh.subdivide(mesh.vertices, mesh.faces)
-    scene.export(folder / "mesh.glb")
+    trimesh.PointCloud(bicycle().to_mesh().sample(size.points)).export(folder / "scan.ply")
+    divided_bicycle(size.splits).export(folder / "mesh.glb")
     if with_checkpoint:
         arguments = MAKE_CHECKPOINT, "full", folder / "checkpoint", "--size", size.language_model
         subprocess.run([sys.executable, *arguments], check=True)
