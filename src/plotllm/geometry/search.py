@@ -4,6 +4,9 @@ Points are cut into blocks along a Morton curve, and blocks into clusters. A clu
 bounding box is too far away to matter is skipped. A candidate is one int64, its float32 squared
 distance above its row number, so comparing two candidates also breaks ties by row.
 
+Each kernel walks the tree itself. A shared walk would have to list the blocks first, and a search for
+neighbours could not then narrow as it goes, which makes it several times slower.
+
 Indices in the inner loops are unsigned, or Numba's wrap-around check would stop SIMD.
 """
 
