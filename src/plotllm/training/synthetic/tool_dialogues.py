@@ -25,14 +25,15 @@ SLOTS = 16
 # How often each call is asked for; the rest have 1.
 ODDS = {
     **{"find {x}": 24, "check {n}": 9, "count {n}": 13, "count {x}": 2.5, "color {x}": 8, "measure {x}": 7},
-    **{"purpose {x}": 8, "describe {x}": 5, "describe {r}": 3, "describe object": 4, "describe this": 1.5},
+    **{"purpose {x}": 8, "describe {x}": 5, "describe {r}": 4, "describe object": 4, "describe this": 1.5},
     **{"list": 4, "larger {x} | {y}": 4, "smaller {x} | {y}": 1.5, "relate {x} | {y}": 3, "again {x}": 3},
-    **{"above {x}": 3, "below {x}": 3, "touch {x}": 3, "unknown {x}": 13, "unknown object": 1.5},
+    **{"above {x}": 3, "below {x}": 3, "touch {x}": 3, "unknown {x}": 16, "unknown object": 1.5},
     **dict.fromkeys(["longer", "taller", "again", "smaller it | other", "smaller"], 0.3),
     **dict.fromkeys(["larger it | other", "color it", "measure it", "purpose it", "thanks", "find {n}"], 0.6),
-    **{"count it": 2, "describe it": 1.5, "color {n}": 0.3},
+    **{"count it": 2.5, "describe it": 3, "color {n}": 0.3},
 }
 BY_FUNCTION, TWO_AT_ONCE = 0.045, 0.035  # the shares of "What do you sit on?", and of double questions
+PLAIN, PLAIN_LINES = 0.14, 2  # this share of questions is from a call's first lines, as people mostly ask
 OF_THE_WHOLE = ("color", "measure", "purpose", "unknown", "describe")  # verbs that may ask about it
 ONE = "it|it|it|it|it|that|that|this|that part|this part|that one|this one|that piece|this bit|that thing"
 SEVERAL = "they|they|they|they|those|these|those parts|these pieces|those things|those ones"
@@ -95,7 +96,8 @@ class ToolWriter:
         return Lesson(script.STATEMENT, Statement(kind, facts).brief(), f" {sentence}")
 
     def _asked(self, call: str, subject: Mention | None = None) -> tuple[str, str]:
-        rng, wording = self._rng, template(call, self._rng)
+        rng = self._rng
+        wording = template(call, rng, PLAIN_LINES if rng.random() < PLAIN else None)
         x, y = subject or self._mention(call), self._mention("", second=True)
         if "{y}" in call and x.called == "#1" and rng.random() < 0.7:
             y = Mention(self._slots(), "#2")
@@ -259,7 +261,7 @@ class ToolWriter:
         spare = [
             at
             for at, each in enumerate(pieces)
-            if each.lower().strip(".,?") not in needed and "<" not in each
+            if each.lower().strip(".,?:!") not in needed and "<" not in each
         ]
         if len(spare) > 3 and rng.random() < 0.12:
             at = rng.choice(spare)
