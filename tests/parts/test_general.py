@@ -154,3 +154,13 @@ def test_without_network_or_cache_the_command_names_the_other_model(tmp_path):
     done = subprocess.run(command, env=ENVIRONMENT | offline, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "") and "downloading google/siglip2" in done.stderr
     assert "--model bundled" in done.stderr and "non-commercial" in done.stderr
+
+
+def test_a_dense_cloud_gets_the_same_mask_in_any_order(general, chair):
+    rng = np.random.default_rng(0)
+    cloud, parts = (np.concatenate([each] * 3) for each in chair_cloud(chair, 100_000))
+    cloud[:, :3] += rng.normal(0, 3e-4, (len(cloud), 3))
+    cloud[0, 1], order = np.nan, rng.permutation(len(cloud))
+    seat, shuffled = (general.open(each, up="y").find("the seat").mask for each in (cloud, cloud[order]))
+    assert overlap(seat, parts == SEAT) > 0.85 and not seat[0]
+    assert np.array_equal(seat[order], shuffled)

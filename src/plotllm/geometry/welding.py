@@ -45,10 +45,14 @@ class Welded:
 
 def first_alike(*tables: np.ndarray) -> np.ndarray:
     """Return the first row that has each row's values, in all the tables."""
+    return first_with_hash(row_hashes(*tables))
+
+
+def row_hashes(*tables: np.ndarray) -> np.ndarray:
     hashes = np.zeros(len(tables[0]), np.uint64)
     for table in tables:
         _hash_rows(np.add(table, 0.0, dtype=np.float64, order="C").view(np.uint64), hashes)  # -0 becomes 0
-    return _first_alike(hashes)
+    return hashes
 
 
 def triangle_areas(corners: np.ndarray) -> np.ndarray:
@@ -70,7 +74,7 @@ def _hash_rows(bits: np.ndarray, hashes: np.ndarray) -> None:
 
 
 @kernel
-def _first_alike(hashes: np.ndarray) -> np.ndarray:
+def first_with_hash(hashes: np.ndarray) -> np.ndarray:
     """Return the first row with each row's hash. A hash table is many times faster than sorting."""
     size = 2
     while size < 2 * len(hashes):

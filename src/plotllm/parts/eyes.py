@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -127,8 +128,11 @@ class Eyes:
         self, shape: Shape, patches: Patches, aside: Lifted | None, gaze: Gaze
     ) -> tuple[Impression, Look, Sight]:
         """Also return what the impression was made from, which is too large for every object to keep."""
-        scene, shells = Scene.of(shape, patches, aside), Shells.of(shape) if shape.kind == "mesh" else None
-        pictures = scene.pictures(standard_cameras(gaze.cameras), gaze.picture_size)
+        with ThreadPoolExecutor(1) as beside:
+            coming = beside.submit(lambda: Shells.of(shape) if shape.kind == "mesh" else None)
+            scene = Scene.of(shape, patches, aside)
+            pictures = scene.pictures(standard_cameras(gaze.cameras), gaze.picture_size)
+        shells = coming.result()
         points = Marks.of(shape, shells, patches)
         seen = np.stack([each.seen for each in pictures])
         areas = point_areas(shape, patches)

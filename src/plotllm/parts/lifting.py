@@ -12,6 +12,7 @@ from plotllm.files.pieces import finite_rows, spans
 from plotllm.geometry.cloud import Frame
 from plotllm.geometry.graph import components
 from plotllm.geometry.search import PointIndex
+from plotllm.geometry.welding import first_with_hash, row_hashes
 from plotllm.parts.cells import Marks, groups_at
 from plotllm.parts.finder import INSIDE, Found, Lifted
 from plotllm.parts.shells import Shells
@@ -19,17 +20,24 @@ from plotllm.parts.threads import in_threads
 
 BLENDED = 3  # model points behind each score
 CONSIDERED = 8  # with borders to heed, the nearest by distance alone may lie across one
-MOST_BLENDED = 1_000_000  # beyond this many points, each takes its nearest alone
+# Beyond this many points, those of one shade in one small cube share a blend. The model's points lie about
+# three such cubes apart.
+MOST_BLENDED, CUBE, SHADE = 250_000, np.float32(2**-7), np.float32(2**-4)
+CHUNK = 2**15
 # Modellers build parts from separate shells, so a shell that is nearly all in or out is wholly so.
 SHELL_IN, SHELL_OUT = 0.75, 0.2
 
 
 class Blend(NamedTuple):
-    rows: np.ndarray  # (M, BLENDED or 1) nearest first
+    rows: np.ndarray  # (M, BLENDED) nearest first
     weights: np.ndarray
+    shared: np.ndarray | slice  # which of the M each point takes
 
     def of(self, scores: np.ndarray) -> np.ndarray:
-        return np.einsum("ij,ij->i", scores.astype(np.float32)[self.rows], self.weights)
+        return np.einsum("ij,ij->i", scores.astype(np.float32)[self.rows], self.weights)[self.shared]
+
+    def nearest(self, labels: np.ndarray) -> np.ndarray:
+        return labels[self.rows[:, 0]][self.shared]
 
 
 class Borders(NamedTuple):
@@ -82,9 +90,9 @@ class Lifting:
 
     def labels(self, labels: np.ndarray) -> Lifted:
         """Give everything the label of its nearest model point."""
-        cloud = labels[self._cloud.rows[:, 0]]
+        cloud = self._cloud.nearest(labels)
         return Lifted(
-            cloud if self.shape.cloud.xyz is self.shape.anchors else labels[self._anchors.rows[:, 0]], cloud
+            cloud if self.shape.cloud.xyz is self.shape.anchors else self._anchors.nearest(labels), cloud
         )
 
     def _shell_limits(self, inside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -116,32 +124,50 @@ class Lifting:
     def _anchors(self) -> Blend:
         shape, rgb = self.shape, None
         if self.borders is not None and shape.cloud.rgb is not None:
-            rgb = np.full(shape.anchors.shape, np.nan, np.float32)  # not known for a face without samples
+            # A face without samples has no known colour. This one is as far from all, so it favours none.
+            rgb = np.full(shape.anchors.shape, -1, np.float32)
             rgb[shape.cloud_rows()] = shape.cloud.rgb
         return self._blend(shape.anchors, rgb, lambda: np.arange(len(shape.anchors)))
 
     def _blend(self, xyz: np.ndarray, rgb: np.ndarray | None, rows_of: Callable[[], np.ndarray]) -> Blend:
         """`rows_of` gives each point's anchor, which matters only where borders are heeded."""
-        index, step, few = PointIndex(self.xyz), 1 << 15, len(xyz) <= MOST_BLENDED
-        size, anchors = (len(xyz), BLENDED if few else 1), rows_of() if self.borders and few else None
-        blend = Blend(np.zeros(size, np.min_scalar_type(len(self.xyz))), np.zeros(size, np.float32))
+        index, is_dense = PointIndex(self.xyz), len(xyz) > MOST_BLENDED
+        shells = self.borders and self.borders.shells
+        anchors = rows_of() if shells else np.broadcast_to(0, len(xyz))
 
-        def fill(start: int) -> None:
-            finite = start + np.flatnonzero(finite_rows(xyz[start : start + step]))
-            some = self.frame.apply(xyz[finite])
-            if self.borders is None or anchors is None:
-                rows, distances = index.nearest(some, size[1])
+        def marks(rows: np.ndarray | slice) -> Marks:
+            with np.errstate(invalid="ignore", over="ignore"):
+                some = self.frame.apply(xyz[rows])
+                colours = np.zeros_like(some) if rgb is None or self.borders is None else rgb[rows]
+                if is_dense:
+                    some, colours = np.rint(some / CUBE) * CUBE, np.rint(colours / SHADE) * SHADE
+            return Marks(some, colours, groups_at(shells, anchors[rows]))
+
+        def blended(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            some = marks(rows)
+            finite = finite_rows(some.xyz)
+            some.xyz[~finite] = 0
+            if self.borders is None:
+                nearest, distances = index.nearest(some.xyz, BLENDED)
                 nearness = 1 / (distances + np.float32(1e-9))
             else:
-                # An unknown colour is as far from every point, so it favours none.
-                colours = np.zeros_like(some) if rgb is None else np.nan_to_num(rgb[finite], nan=-1)
-                marks = Marks(some, colours, groups_at(self.borders.shells, anchors[finite]))
-                rows, distances = marks.nearest(
-                    self.borders.points, index.nearest(some, CONSIDERED)[0], size[1]
-                )
+                considered = index.nearest(some.xyz, CONSIDERED)[0]
+                nearest, distances = some.nearest(self.borders.points, considered, BLENDED)
                 nearness = (distances - distances[:, :1] * np.float32(0.9) + np.float32(1e-4)) ** -1
-            blend.rows[finite] = rows
-            blend.weights[finite] = nearness / nearness.sum(axis=1, keepdims=True)
+            weights = nearness / nearness.sum(axis=1, keepdims=True) * finite[:, None]
+            return nearest.astype(np.min_scalar_type(len(self.xyz))), weights
 
-        in_threads(fill, range(0, len(xyz), step))
-        return blend
+        rows = np.arange(len(xyz), dtype=np.int32)
+        shared: np.ndarray | slice = slice(None)
+        if is_dense:
+            first = first_with_hash(
+                np.concatenate(in_threads(lambda part: row_hashes(*marks(part)), _chunks(xyz)))
+            )
+            rows, shared = rows[first == rows], (np.cumsum(first == rows, dtype=np.int32) - 1)[first]
+        blends = in_threads(lambda part: blended(rows[part]), _chunks(rows))
+        nearest, weights = map(np.concatenate, zip(*blends, strict=True))
+        return Blend(nearest, weights, shared)
+
+
+def _chunks(rows: np.ndarray) -> list[slice]:
+    return [slice(start, start + CHUNK) for start in range(0, len(rows), CHUNK)]

@@ -6,9 +6,8 @@ import numpy as np
 
 from plotllm.files import Shape
 from plotllm.files.pieces import spans
-from plotllm.geometry.graph import components
-from plotllm.geometry.patches import position_hashes
-from plotllm.geometry.welding import CREASE, face_normals
+from plotllm.geometry.graph import components, triangle_components
+from plotllm.geometry.welding import CREASE, face_normals, first_alike
 
 VALLEY = np.cos(np.radians(25))  # a concave edge separates parts at a gentler angle
 MOST_CREASED = 250_000  # a denser mesh has rounded edges, and would only be slow
@@ -31,8 +30,8 @@ class Shells:
     def of(cls, shape: Shape) -> "Shells":
         vertices, faces = shape.triangles()
         # Files repeat a vertex wherever its normal or colour changes, so corners are matched by position.
-        corners = np.unique(position_hashes(vertices + 0.0), return_inverse=True)[1][faces]
-        joined = components(corners[:, 0].repeat(2), corners[:, 1:].ravel(), len(vertices))
+        corners = first_alike(vertices)[faces]
+        joined = triangle_components(corners, np.zeros(len(vertices), np.int32))
         shell = numbered(joined[corners[:, 0]])
 
         normals, areas = face_normals(vertices, faces)
@@ -64,15 +63,17 @@ def numbered(*labels: np.ndarray) -> np.ndarray:
 
 def _materials(shape: Shape, count: int) -> np.ndarray:
     numbers: dict[int, int] = {}
-    material, node = np.zeros((2, count), np.int64)
+    (material, node), nodes = np.zeros((2, count), np.int64), 0
     for mesh, span in spans([piece for piece in shape.pieces if piece.faces is not None]):
         own = np.array([numbers.setdefault(id(each), len(numbers)) for each in mesh.materials])
         material[span] = own[0] if mesh.face_material is None else own[mesh.face_material]
-        node[span] = span.start + (0 if mesh.face_node is None else mesh.face_node)
+        node[span] = nodes + (0 if mesh.face_node is None else mesh.face_node)
+        nodes += len(mesh.nodes)
     return numbered(material, node)
 
 
 def _neighbouring_faces(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    corners = corners.astype(np.int64)
     following = np.roll(corners, 1, axis=1)
     edges = (np.minimum(corners, following) * (corners.max() + 1) + np.maximum(corners, following)).ravel()
     order = np.argsort(edges)

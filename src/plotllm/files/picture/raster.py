@@ -26,11 +26,15 @@ def fill_triangles(
         x, y, z = vertices[a, 0], vertices[a, 1], vertices[a, 2]
         ux, uy, uz = vertices[b, 0] - x, vertices[b, 1] - y, vertices[b, 2] - z
         vx, vy, vz = vertices[c, 0] - x, vertices[c, 1] - y, vertices[c, 2] - z
+        left, right = x + min(0, ux, vx) - 1e-6, x + max(0, ux, vx) + 1e-6
+        top, bottom = y + min(0, uy, vy), y + max(0, uy, vy)
+        if min(np.floor(right) - left, np.floor(bottom) - top) < 0:
+            continue  # most faces of a dense mesh lie between the pixels
         nx, ny, nz = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
         if not 1e-12 < abs(nz) < np.inf:
             continue
         towards = -np.sign(nz) / np.sqrt(nx * nx + ny * ny + nz * nz)
-        for row in _pixels(y + min(0, uy, vy), y + max(0, uy, vy), height):
+        for row in _pixels(top, bottom, height):
             # Where this row crosses the edges, so that long slivers cost only the pixels they cover.
             left, right, dy = np.inf, -np.inf, row - y
             for px, py, qx, qy in ((0.0, 0.0, ux, uy), (0.0, 0.0, vx, vy), (ux, uy, vx, vy)):
