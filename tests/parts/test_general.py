@@ -156,6 +156,50 @@ def test_without_network_or_cache_the_command_names_the_other_model(tmp_path):
     assert "--model bundled" in done.stderr and "non-commercial" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("phrase", "low", "high", "count"),
+    [
+        ("the tips of the legs", 0, 0.12, 4),
+        ("leg ends", 0, 0.12, 4),
+        ("the bottom of the front legs", 0, 0.15, 2),
+        ("the middle of the legs", 0.12, 0.32, 4),
+        ("the top of the backrest", 0.78, 1, 1),
+    ],
+)
+def test_a_stretch_is_measured_out_along_its_part(chair, phrase, low, high, count):
+    found = chair.find(phrase)
+    heights = chair.shape.cloud.xyz[found.as_part().cloud_mask, 1]
+    assert low <= heights.min() + 0.01 and heights.max() <= high and len(found.instances) == count
+
+
+def test_only_a_creatures_legs_have_knees(general, chair):
+    assert not chair.find("the knees").slots
+    figure = trimesh.Scene()
+    for name, size, centre in [
+        ("head", (0.2, 0.25, 0.2), (0, 1.63, 0)),
+        ("torso", (0.4, 0.6, 0.2), (0, 1.2, 0)),
+        *((f"leg.{at}", (0.14, 0.9, 0.14), (side * 0.12, 0.45, 0)) for at, side in enumerate((-1, 1))),
+        *((f"arm.{at}", (0.6, 0.1, 0.1), (side * 0.5, 1.43, 0)) for at, side in enumerate((-1, 1))),
+    ]:
+        limb = trimesh.creation.icosphere() if name == "head" else trimesh.creation.box((2, 2, 2))
+        figure.add_geometry(limb.apply_scale(np.divide(size, 2)).apply_translation(centre), node_name=name)
+    knees, elbows = general.open(figure, up="y").find(["the knees", "the elbows"])
+    assert [each.centre[1] for each in knees.instances] == pytest.approx([0.45] * 2, abs=0.06)
+    assert sorted(each.centre[0] for each in elbows.instances) == pytest.approx([-0.5, 0.5], abs=0.06)
+
+
+def test_a_part_of_a_part_is_the_one_that_touches_it(general):
+    cabinet = trimesh.Scene({"body": trimesh.creation.box((0.6, 0.9, 0.5))})
+    for at, height in enumerate((-0.29, 0, 0.29)):
+        for name, size, front in [("drawer", (0.54, 0.26, 0.03), 0.26), ("handle", (0.2, 0.03, 0.04), 0.29)]:
+            box = trimesh.creation.box(size).apply_translation((0, height, front))
+            cabinet.add_geometry(box, node_name=f"{name}.{at}")
+    opened = general.open(cabinet, up="y")
+    assert len(opened.find("the handles of the cabinet").instances) == 3
+    (handle,) = opened.find("the handle of the top drawer").instances
+    assert handle.centre[1] == pytest.approx(0.29, abs=0.02)
+
+
 def test_a_dense_cloud_gets_the_same_mask_in_any_order(general, chair):
     rng = np.random.default_rng(0)
     cloud, parts = (np.concatenate([each] * 3) for each in chair_cloud(chair, 100_000))

@@ -40,6 +40,7 @@ class Reading(NamedTuple):
     part: Found | None  # None if the phrase names none, as in "the red part"
     wanted: Sequence[Qualifiers] = ()  # applied in turn
     several: bool = False  # it asks in the plural
+    owner: str = ""  # the part that it is on, as in "the handle of the top drawer"
 
 
 class Finder(ABC):

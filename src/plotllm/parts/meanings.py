@@ -64,6 +64,13 @@ class Meanings:
         """Whether it is what people call a part of this kind of object."""
         return any(singular(text) == singular(way.text) for way in self._ways)
 
+    def is_kind(self, text: str) -> bool:
+        """Whether it is what the whole object might be called."""
+        synonyms = self.seen.eyes.knowledge.lexicon.kind_synonyms
+        kinds = [kind for kind, chance in self.seen.expected.kinds.items() if chance >= LEAST_KIND]
+        names = [name for kind in kinds for name in (kind, *synonyms.get(kind, ()))]
+        return any(singular(text) in (name, name.split()[-1]) for name in names)
+
     def spelling(self, text: str) -> str:
         """Return the form of a noun whose embedding is stored, if there is one."""
         rows = self.seen.eyes.knowledge.rows

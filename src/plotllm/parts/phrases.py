@@ -116,6 +116,7 @@ class Term(NamedTuple):
     noun: str  # empty for "the red part"
     wanted: list[Qualifiers]
     whole: str  # the noun with its places and colours, in case they are part of its name
+    owner: str = ""  # "left wing", in "the tip of the left wing"
 
 
 def parse(text: str) -> Phrase:
@@ -158,12 +159,12 @@ def take_apart(text: str) -> Term:
     )
     if trailing and is_noun(trailing[1]) and set(re.split("[ -]", trailing[2])) <= PLACE_WORDS.keys():
         text = f"{trailing[2]} {trailing[1]}"
-    half = False
+    half, owner = False, ""
     if (owned := re.fullmatch(r"(.+?) (?:of|on) (.+)", text)) and is_noun(owned[1]) and is_noun(owned[2]):
         side = re.sub(r" (?:half|side|part|end)$", "", owned[1])
         # A bare "the back of the chair" is more often a part than a half.
         half = side != owned[1] and side in PLACE_WORDS
-        text = f"{side} {bare(owned[2])}" if half else owned[1]
+        text, owner = (f"{side} {bare(owned[2])}", "") if half else (owned[1], bare(owned[2]))
     words, wanted = text.split(), list[Qualifiers]()
     while words and is_noun(text):
         first = words[0].removesuffix("-hand").split("-")
@@ -179,7 +180,7 @@ def take_apart(text: str) -> Term:
         return Term(
             "", [Qualifiers(each.place, each.place is not None, each.colour) for each in wanted], text
         )
-    return Term("" if ANY_PART.fullmatch(noun) or WHOLE.fullmatch(noun) else noun, wanted, text)
+    return Term("" if ANY_PART.fullmatch(noun) or WHOLE.fullmatch(noun) else noun, wanted, text, owner)
 
 
 def _parse(text: str) -> Phrase:

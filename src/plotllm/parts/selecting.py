@@ -79,7 +79,8 @@ class Selector:
             kept = layout.surface.narrowed(pieces, replace(each, half=True) if joined else each)
         for each in reversed(wanted):
             title = each.title([title])
-        return replace(self._only(found, kept), title=title)
+        found = replace(self._only(found, kept), title=title)
+        return self._related(found, "next to", self.find([reading.owner])) if reading.owner else found
 
     def _only(self, found: Found, kept: np.ndarray) -> Found:
         """Keep some of a mask's points, with the soft edge around them."""

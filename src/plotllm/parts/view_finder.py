@@ -18,6 +18,7 @@ from plotllm.parts.finder import INSIDE, Finder, Found, Reading
 from plotllm.parts.meanings import PRESENT, Meanings
 from plotllm.parts.named_parts import NamedParts
 from plotllm.parts.phrases import LONGEST_PHRASE, Term, take_apart
+from plotllm.parts.stretches import ENDS, LANDMARKS, Stretch
 from plotllm.parts.vocabulary import INCLUDES, singular
 
 DOUBT = "I am not sure what this object is, so its parts are best guesses."
@@ -72,6 +73,8 @@ class ViewFinder(Finder):
         )
 
     def _reading(self, term: Term) -> Reading:
+        if end := self._end_of_part(term):
+            return end
         if term.wanted and self._is_all_name(term):
             term = term._replace(noun=term.whole, wanted=[])
         if term.noun and term.wanted and not any(each.half for each in term.wanted):
@@ -79,7 +82,42 @@ class ViewFinder(Finder):
             if named := self._named.find(singular(term.noun), adjectives):  # such as "wheel_frontLeft"
                 return Reading(replace(named, title=" ".join([*adjectives, named.title])))
         part = self._meant(term.noun) if term.noun else None
-        return Reading(part, term.wanted, singular(term.noun) != term.noun)
+        is_on_part = part and part.mask.any() and self._owner(term.owner)
+        return Reading(part, term.wanted, singular(term.noun) != term.noun, term.owner if is_on_part else "")
+
+    def _end_of_part(self, term: Term) -> Reading | None:
+        """Read "the tip of the left wing" or "blade tips", but not "the back of the chair"."""
+        owner, end = term.owner, singular(term.whole)
+        if not owner and not self._meanings.is_name(term.whole):
+            owner, _, end = end.rpartition(" ")
+        if end not in ENDS or (whole := self._owner(owner)) is None:
+            return None
+        stretch, part = self._stretch(whole, ENDS[end], f"{end} of the {whole.title}"), take_apart(owner)
+        return Reading(stretch, part.wanted, singular(part.noun) != part.noun)
+
+    def _owner(self, text: str) -> Found | None:
+        """Return the part that follows "of" or "on". Most often that is the whole object instead."""
+        noun = take_apart(text).noun
+        if not noun or self._meanings.is_kind(noun):
+            return None
+        found = self._meant(noun)
+        return (
+            found if found.mask.any() and (found.lift or found.title in self._meanings.candidates) else None
+        )
+
+    def _stretch_named(self, name: str) -> Found | None:
+        """Find a knee as a stretch of a leg, unless this kind of object has knees that the head can see."""
+        candidates, landmark = self._meanings.candidates, LANDMARKS.get(name)
+        if landmark is None or (name in candidates and self._found(name).mask.any()):
+            return None
+        if landmark.beside and set(candidates).isdisjoint(landmark.beside):
+            return None
+        whole = next((each for each in self._inventory if singular(each.title) == landmark.within), None)
+        return whole and self._stretch(whole, landmark.stretch, name)
+
+    def _stretch(self, whole: Found, stretch: Stretch, title: str) -> Found:
+        surface = self.oriented.surface if stretch.along == "forward" else self._surface
+        return stretch.of(whole, surface, title)
 
     def _shared(self, names: Sequence[str]) -> list[Found]:
         chances, claims = self.seen.shares(names), []
@@ -93,6 +131,8 @@ class ViewFinder(Finder):
         """Whether places or colours belong to the name, as in a chair's "back" or a "top rail"."""
         if " " not in term.whole:
             return term.whole in self.names or (term.whole == "back" and "backrest" in self.names)
+        if singular(term.whole) in LANDMARKS:
+            return True
         if singular(term.noun) in PAIRED or self._meanings.spelling(term.noun) in self.names:
             return False
         is_description = " " in term.noun and not self._meanings.is_name(term.noun)
@@ -105,6 +145,8 @@ class ViewFinder(Finder):
     def _meant(self, text: str) -> Found:
         if named := self._named.find(singular(text)):
             return self._parted(named)
+        if stretch := self._stretch_named(singular(text)):
+            return stretch
         if (name := self._meanings.name_for(text)) is None:
             return Found(np.zeros_like(self.seen.areas), "", 0)
         found = self._parted(self._found(name))

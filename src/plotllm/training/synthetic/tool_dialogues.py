@@ -170,6 +170,7 @@ class ToolWriter:
             f"{rng.choice(phrases.FORMS['adjectives'])} {noun}": 3,
             f"{noun} {rng.choice(['on the left', 'on the right', 'at the back', 'at the front'])}": 1.5,
             f"{rng.choice(['top', 'bottom', 'left', 'upper'])} half of the {noun}": 0.5,
+            f"{self._pick('tip|tips|end|ends|top|bottom|base|front|middle')} of the {noun}": 2.5,
         }
         return rng.choices(list(forms), list(forms.values()))[0]
 
