@@ -200,6 +200,22 @@ def test_a_part_of_a_part_is_the_one_that_touches_it(general):
     assert handle.centre[1] == pytest.approx(0.29, abs=0.02)
 
 
+def test_copies_that_touch_are_counted_only_if_they_come_in_numbers(general):
+    def row(size, places):
+        return trimesh.util.concatenate(
+            [trimesh.creation.box(size).apply_translation(each) for each in places]
+        )
+
+    across = (-0.501, 0, 0.501)
+    sofa = trimesh.Scene()
+    sofa.add_geometry(row((1.5, 0.25, 0.7), [(0, 0.125, 0)]), node_name="base")
+    sofa.add_geometry(row((0.5, 0.15, 0.55), [(x, 0.33, 0.07) for x in across]), node_name="cushions")
+    sofa.add_geometry(row((0.5, 0.55, 0.14), [(x, 0.53, -0.28) for x in across]), node_name="backrest")
+    opened = general.open(sofa, up="y")
+    counts = {each.name: len(each.instances) for each in opened.parts()}
+    assert counts["cushion"] == len(opened.find("the cushions").instances) == 3 and counts["backrest"] == 1
+
+
 def test_a_dense_cloud_gets_the_same_mask_in_any_order(general, chair):
     rng = np.random.default_rng(0)
     cloud, parts = (np.concatenate([each] * 3) for each in chair_cloud(chair, 100_000))

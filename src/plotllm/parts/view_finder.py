@@ -19,6 +19,7 @@ from plotllm.parts.meanings import PRESENT, Meanings
 from plotllm.parts.named_parts import NamedParts
 from plotllm.parts.phrases import LONGEST_PHRASE, Term, take_apart
 from plotllm.parts.stretches import ENDS, LANDMARKS, Stretch
+from plotllm.parts.touching import parted
 from plotllm.parts.vocabulary import INCLUDES, singular
 
 DOUBT = "I am not sure what this object is, so its parts are best guesses."
@@ -29,7 +30,6 @@ LEAST_LISTED = 0.002  # of the surface
 SAME_PART = 0.6  # the IoU at which two names are taken for one part
 UNCLAIMED = 0.3  # how much of a part must lie outside those that the file names, for it to be another
 GUESSED = 0.98  # the most that a guess can score, so that a name in the file outbids it
-FLUSH, FLUSH_SHARE = ("drawer", "door"), 0.2
 PAIRED = ("leg", "wheel", "wing", "door")  # "front leg" is in the lexicon, but is better found as a leg
 
 
@@ -125,7 +125,7 @@ class ViewFinder(Finder):
             won = scores >= chances.max(axis=0)
             confidence = float(scores[won].mean()) if won.any() else 0
             claims.append(self._named.find(name) or Found(scores * np.float32(GUESSED), name, confidence))
-        return claims
+        return list(map(self._parted, claims))
 
     def _is_all_name(self, term: Term) -> bool:
         """Whether places or colours belong to the name, as in a chair's "back" or a "top rail"."""
@@ -159,20 +159,7 @@ class ViewFinder(Finder):
         )
 
     def _parted(self, found: Found) -> Found:
-        """Tell apart drawers and doors, which touch each other, where each is a shell that faces one way."""
-        if (
-            found.title not in FLUSH
-            or not found.mask.any()
-            or (found.pieces is not None and found.pieces.max() > 0)
-        ):
-            return found
-        shells = np.where(found.mask, self.seen.borders.points.groups[:, 0], -1)
-        sizes = np.bincount(shells[found.mask], self.seen.areas[found.mask])
-        large = np.flatnonzero(sizes > FLUSH_SHARE * sizes.max())
-        thinnest = {np.ptp(self._surface.xyz[shells == each], axis=0).argmin() for each in large}
-        if len(large) < 2 or len(thinnest) > 1:
-            return replace(found, pieces=None)
-        return replace(found, pieces=np.where(np.isin(shells, large), shells, -1))
+        return parted(found, self._surface, self.seen.borders.points, self.seen.areas)
 
     def _found(self, name: str) -> Found:
         if named := self._named.find(name):
