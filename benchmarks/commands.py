@@ -56,7 +56,7 @@ RUNS = {
     "catalogue": ("catalogue index", "index"),
     "duplicates": ("duplicates index", "index"),
     "prepare": ("prepare meshes --out features", None),
-    "build-qa": ("build-qa meshes --out questions", None),
+    "build-qa": ("build-qa meshes --out questions --held-out {held_out}", None),
     "train": (f"train finetune --data questions {SHORT}", "build-qa"),
     "train teach": ("train teach --data meshes", None),
     "export": ("export checkpoint --out exported", None),
@@ -112,7 +112,7 @@ def timed(
     if earlier is not None and earlier not in done:
         timed(earlier, folder, size, done)
     done.add(name)
-    arguments = ["-m", "plotllm", *shlex.split(line.format(meshes=size.meshes))]
+    arguments = ["-m", "plotllm", *shlex.split(line.format(meshes=size.meshes, held_out=size.meshes // 3))]
     return measure(arguments, folder, TYPED.get(name, b""), variables, serves=name == "view")
 
 
