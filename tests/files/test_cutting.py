@@ -5,9 +5,10 @@ import json
 import numpy as np
 import pytest
 import trimesh
-from files.made import QUADRANTS, colour_at, png, square_obj, write
+from files.made import QUADRANTS, SQUARE, colour_at, png, square_obj, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from plotllm.errors import OutputError
 from plotllm.files import Part, read_shape, save_parts
@@ -92,6 +93,26 @@ def test_narrow_bands_on_long_slivers_keep_their_area(shapes):
     ]
     cut, shown = Cut.of(shape, bands), [each.cloud_mask.mean() * SOLIDS["rod"].area for each in bands]
     assert [cut.area(cut.rows(number)) for number in range(5)] == pytest.approx(shown, rel=0.02)
+
+
+def test_strips_along_creases_keep_their_area():
+    shape = read_shape(trimesh.creation.cylinder(0.5, 0.1, 8))
+    rims = part(shape, lambda xyz: np.abs(np.abs(xyz[:, 2]) - 0.047) < 0.0029)
+    cut = Cut.of(shape, [rims])
+    assert cut.area(cut.rows(0)) == pytest.approx(rims.cloud_mask.mean() * shape.welded.areas.sum(), rel=0.03)
+
+
+@pytest.mark.parametrize("clear", ["d 0", "map_Kd clear.png\nmap_d clear.png"])
+def test_faces_that_no_picture_shows_stay_with_the_rest_unless_marked(tmp_path, clear):
+    Image.new("RGBA", (2, 2)).save(tmp_path / "clear.png")
+    write(tmp_path / "a.mtl", f"newmtl paint\nKd 1 0 0\nnewmtl clear\nKd 1 1 1\n{clear}\n")
+    corners = "".join(f"v {x} {y} {z}\n" for z in (0, 1) for x, y, _ in SQUARE * (1 + z))
+    faces = "usemtl paint\nf 1 2 3 4\nusemtl clear\nf 5/1 6/1 7/1 8/1\n"
+    shape = read_shape(write(tmp_path / "a.obj", f"mtllib a.mtl\n{corners}vt 0 0\n{faces}"))
+    for by_hand, area in (False, 1), (True, 5):
+        everything = part(shape, lambda xyz: xyz[:, 0] >= 0, by_hand=by_hand)
+        (out,) = save_parts(shape, [everything], tmp_path / "a.glb", up="z")
+        assert saved_areas(out) == {"part": area} and joined(out).area == 5
 
 
 def test_openings_that_the_mesh_had_stay_open(tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 from plotllm.files.pieces import finite_rows
 from plotllm.files.shape import Heading, Part, Shape
 from plotllm.geometry.borders import Samples, trace_borders
+from plotllm.geometry.jit import kernel
 from plotllm.geometry.shards import Shards
 from plotllm.geometry.welding import triangle_areas
 
@@ -45,20 +46,20 @@ class Cut:
 
     @classmethod
     def of(cls, shape: Shape, parts: Iterable[Part]) -> "Cut":
-        """The parts are read one at a time, and none is kept."""
+        """The parts are read one at a time, and none is kept.
+
+        Faces that no picture shows stay with the rest, unless they were chosen by hand or are all of a part.
+        """
         count, faces = len(shape.anchors), shape.sample_faces
         labels, sets = np.zeros(count + len(faces), np.int32), [list[int](), list[int]()]
-        headings, is_exact, is_pinned = [], [], []
+        headings, is_exact, is_pinned, keeps_unseen = [], [], [], []
         for number, part in enumerate(parts):
             on_samples = part.cloud_mask[: len(faces)]
-            inside = np.append(part.mask, on_samples)
-            old = labels[inside]
-            present, renamed = np.flatnonzero(np.bincount(old)), np.zeros(len(sets), np.int32)
-            renamed[present] = len(sets) + np.arange(len(present))
-            labels[inside] = renamed[old]
-            sets += [[*sets[each], number] for each in present]
+            old = _relabel(labels, np.append(part.mask, on_samples), len(sets))
+            sets += [[*sets[each], number] for each in old]
             headings.append(part.heading)
-            is_exact.append(np.array_equal(part.mask[faces], on_samples))
+            is_exact.append(np.array_equal(part.mask.take(faces), on_samples))
+            keeps_unseen.append(part.by_hand or not part.cloud_mask.any())
             is_pinned.append(is_exact[-1] or part.by_hand)
         members = np.zeros((len(sets), len(headings)), bool)
         for label, numbers in enumerate(sets):
@@ -73,6 +74,11 @@ class Cut:
             rows[shards.faces] = _REPLACED
             if not parts_among(members, shard_labels).all():
                 _keep_every_part(rows, labels, members, np.append(np.arange(count), faces), shards)
+        if len(unseen := shape.unseen_faces):
+            rows = rows.copy()
+            chosen = np.append(unseen, count + np.flatnonzero(np.isin(shards.faces, unseen)))
+            is_dropped = members.any(axis=1) & ~(members & np.array(keeps_unseen, bool)).any(axis=1)
+            rows[chosen[is_dropped[rows[chosen]]]] = _IN_NONE
         small = np.min_scalar_type(len(sets))
         return cls(
             shape, headings, members, rows.astype(small), shards, *np.split(labels.astype(small), [count])
@@ -174,6 +180,20 @@ class Cut:
             np.vstack([faces[whole], added]),
             np.append(whole, len(self.given) + np.arange(count)),
         )
+
+
+@kernel
+def _relabel(labels: np.ndarray, inside: np.ndarray, count: int) -> np.ndarray:
+    """Give the rows inside a part new labels, from `count` on. Return the old label behind each."""
+    renamed, old, found = np.full(2 * count, -1, np.int32), np.empty(count, np.int32), 0
+    for label in range(count):
+        renamed[2 * label] = label
+    for row in range(len(labels)):
+        key = 2 * labels[row] + inside[row]  # without a branch, as samples are in random order
+        if renamed[key] < 0:
+            renamed[key], old[found], found = count + found, labels[row], found + 1
+        labels[row] = renamed[key]
+    return old[:found]
 
 
 def parts_among(members: np.ndarray, labels: np.ndarray) -> np.ndarray:

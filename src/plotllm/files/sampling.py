@@ -23,7 +23,7 @@ def sample_surface(meshes: Sequence[Piece], notices: list[str]) -> tuple[Cloud, 
     """Return a sample of the meshes in random order, their face centroids (F, 3), and each sample's face."""
     centroids, areas = _measure(meshes)
     # A mesh that is transparent all over has a wrong alpha, rather than no surface.
-    shown = np.where(transparent_faces(meshes), 0, areas)
+    shown = np.where(_transparent_faces(meshes), 0, areas)
     areas = shown if shown.any() else areas
     cloud, faces, visible = _sample(meshes, centroids, areas, notices)
     if visible.mean() < 0.5:  # a large sheet with a clear texture, such as a shadow's, took the samples
@@ -56,7 +56,17 @@ def _sample(
     return Cloud(xyz[order], None if rgb is None else rgb[order]), faces[order], paint.visible[order]
 
 
-def transparent_faces(meshes: Sequence[Piece]) -> np.ndarray:
+def unseen_faces(meshes: Sequence[Piece], sample_faces: np.ndarray) -> np.ndarray:
+    """Return the unsampled faces that their material hides, or that are too large to have been missed."""
+    if not any(material and material.cutoff for mesh in meshes for material in mesh.materials):
+        return np.zeros(0, np.int64)
+    areas = _measure(meshes)[1]
+    hidden = _transparent_faces(meshes) | (areas > _TELLING_HITS * areas.sum() / SAMPLES)
+    hidden[sample_faces] = False
+    return np.flatnonzero(hidden)
+
+
+def _transparent_faces(meshes: Sequence[Piece]) -> np.ndarray:
     """Tell which faces their material and vertex alpha hide, whatever a texture holds."""
     hidden = np.zeros(sum(map(len, meshes)), dtype=bool)
     for mesh, span in spans(meshes):

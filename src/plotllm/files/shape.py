@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from plotllm.errors import ShapeError
 from plotllm.files.colour import unit_colour
 from plotllm.files.pieces import Node, Piece, check_corners, concatenate, finite_rows
-from plotllm.files.sampling import sample_surface
+from plotllm.files.sampling import sample_surface, unseen_faces
 from plotllm.files.source import MIN_POINTS, check_limits, legible
 from plotllm.geometry.cloud import Cloud
 
@@ -52,6 +52,12 @@ class Shape:
         keys = ([(piece, number) for number in range(len(piece.materials))] for piece in self.pieces)
         materials = self._numbered(zip(keys, (piece.face_material for piece in self.pieces), strict=True))[1]
         return Welded.of(*self.triangles(), materials[: self.face_count])
+
+    @cached_property
+    def unseen_faces(self) -> np.ndarray:
+        """The numbers of the faces that are transparent all over, such as a collision box's."""
+        meshes = [piece for piece in self.pieces if piece.faces is not None]
+        return unseen_faces(meshes, self.sample_faces)
 
     def triangles(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the vertices (V, 3) and faces (F, 3) of all the meshes together."""

@@ -27,11 +27,11 @@ class Islands(NamedTuple):
     @classmethod
     def of(cls, mesh: Welded, cut: Shards, labels: np.ndarray, uncut_areas: np.ndarray) -> "Islands":
         """The shards' corners hold islands, or -1 on a border. Other faces add `uncut_areas` to each."""
-        xyz, own, count = cut.xyz(mesh), cut.labels.max(axis=1), len(labels)
-        is_border = np.maximum(cut.labels, cut.labels[:, NEXT]) < 0
-        borders = (np.linalg.norm(xyz[:, NEXT] - xyz, axis=2) * is_border).sum(axis=1)
+        xyz, own, count = cut.xyz(mesh), cut.own_labels(), len(labels)
+        rows, edges = np.nonzero((cut.labels & cut.labels[:, NEXT]) < 0)
+        borders = np.linalg.norm(xyz[rows, (edges + 1) % 3] - xyz[rows, edges], axis=1)
         areas = np.bincount(own, triangle_areas(xyz), count) + uncut_areas
-        return cls(labels, areas, np.bincount(own, borders, count))
+        return cls(labels, areas, np.bincount(own[rows], borders, count))
 
     def tidied(
         self, corners: np.ndarray, creases: np.ndarray, given: np.ndarray, pins: np.ndarray, spacing: float
@@ -58,6 +58,7 @@ class Islands(NamedTuple):
                 old, new, area = owners[speck], owners[host], areas[speck]
                 if area - surplus[old] <= allowed[old] and area + surplus[new] <= allowed[new]:
                     surplus[old], surplus[new] = surplus[old] - area, surplus[new] + area
+                    areas[host] += area  # which goes with it, if it is tidied away in its turn
                     taken.append((speck, host))
             for speck, host in reversed(taken):
                 owners[speck] = owners[host]

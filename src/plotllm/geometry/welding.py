@@ -55,10 +55,24 @@ def row_hashes(*tables: np.ndarray) -> np.ndarray:
     return hashes
 
 
+def distinct(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first row with each of some hashes, and every row's place among those."""
+    first = first_with_hash(names.view(np.uint64))
+    is_first = first == np.arange(len(first))
+    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first]
+
+
+@kernel
 def triangle_areas(corners: np.ndarray) -> np.ndarray:
     """Return the areas of triangles (n, 3, 3)."""
-    across = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    return np.sqrt(np.einsum("ij,ij->i", across, across)) / 2
+    areas = np.empty(len(corners))
+    for row in range(len(corners)):
+        a, b, c = corners[row, 0], corners[row, 1], corners[row, 2]
+        ux, uy, uz, vx, vy, vz = b[0] - a[0], b[1] - a[1], b[2] - a[2], c[0] - a[0], c[1] - a[1], c[2] - a[2]
+        areas[row] = (
+            np.sqrt((uy * vz - uz * vy) ** 2 + (uz * vx - ux * vz) ** 2 + (ux * vy - uy * vx) ** 2) / 2
+        )
+    return areas
 
 
 @kernel

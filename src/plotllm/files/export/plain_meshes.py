@@ -16,7 +16,7 @@ from plotllm.files.export.portions import CAP, Primitive, portions
 from plotllm.files.materials import Material, Texture
 from plotllm.files.shape import Shape
 from plotllm.geometry.jit import kernel
-from plotllm.geometry.welding import first_alike
+from plotllm.geometry.welding import distinct, row_hashes
 
 _STL_FACE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("spare", "<u2")])
 _DIGITS = 8  # of the object's size
@@ -120,9 +120,8 @@ def write_obj(
                     "v", np.hstack([xyz, to_srgb(np.vstack(list(rgb))).round(4)]), max(decimals, 4)
                 )
             else:  # positions are shared, so that a closed part is closed in any program
-                first = first_alike(xyz)
-                is_first = first == np.arange(len(xyz))
-                numbers = listed("v", xyz[is_first], decimals)[(np.cumsum(is_first) - 1)[first]]
+                first, places = distinct(row_hashes(xyz))
+                numbers = listed("v", xyz.take(first, axis=0), decimals)[places]
             for each in primitives:
                 own, numbers = np.split(numbers, [len(each.arrays["POSITION"])])
                 if each.faces is None:

@@ -12,7 +12,7 @@ from plotllm.files.export.caps import Caps, caps_of
 from plotllm.files.materials import Material
 from plotllm.files.pieces import Node, Piece, finite_rows, spans
 from plotllm.geometry.shards import blend, pair_names
-from plotllm.geometry.welding import first_alike
+from plotllm.geometry.welding import distinct, row_hashes
 
 Arrays = dict[str, np.ndarray]
 
@@ -98,10 +98,9 @@ class Primitive:
         """Where each corner has its own vertex, join those that are alike, so that faces hang together."""
         if self.faces is None or self.faces.size != len(self.arrays["POSITION"]):
             return self
-        first = first_alike(*self.arrays.values())
-        is_first = first == np.arange(len(first))
-        arrays = {name: values[is_first] for name, values in self.arrays.items()}
-        return replace(self, arrays=arrays, faces=(np.cumsum(is_first) - 1)[first][self.faces])
+        first, places = distinct(row_hashes(*self.arrays.values()))
+        arrays = {name: values.take(first, axis=0) for name, values in self.arrays.items()}
+        return replace(self, arrays=arrays, faces=places[self.faces])
 
     def share(self, portion: Portion, placed: bool) -> Iterator["Primitive"]:
         """Yield a portion of this whole piece, one primitive for each material."""
@@ -208,7 +207,7 @@ def _indexed(
     places[kept] = np.arange(len(kept))
     corners, weights = corners[is_new], weights[is_new]
     names = np.where(weights > 0, pair_names(corners.astype(np.int64), weights.view(np.int64)), 0).sum(axis=1)
-    _, first, numbers = np.unique(names, return_index=True, return_inverse=True)
+    first, numbers = distinct(names)
     cut = places[old]
     cut[is_new] = len(kept) + numbers
     return _Mix(kept, corners[first], weights[first]), np.vstack([places[whole], cut.reshape(-1, 3)])

@@ -10,7 +10,7 @@ from plotllm.files.cutting import Cut
 from plotllm.files.picture.palette import part_colour
 from plotllm.files.picture.raster import claim_surface, fill_spheres, fill_triangles, shade
 from plotllm.files.pieces import bounds
-from plotllm.files.sampling import SAMPLES, transparent_faces
+from plotllm.files.sampling import SAMPLES
 from plotllm.files.shape import Shape
 from plotllm.geometry.cloud import z_up_rotation
 
@@ -82,9 +82,9 @@ def is_solid(shape: Shape) -> bool:
 
 
 def opaque_faces(shape: Shape) -> np.ndarray:
-    """An invisible face, such as a collision box's, must hide nothing. Those that were sampled do show."""
-    opaque = ~transparent_faces([piece for piece in shape.pieces if piece.faces is not None])
-    opaque[shape.sample_faces] = True
+    """An invisible face, such as a collision box's, must hide nothing."""
+    opaque = np.ones(shape.face_count, bool)
+    opaque[shape.unseen_faces] = False
     return opaque
 
 
