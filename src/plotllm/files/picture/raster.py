@@ -8,6 +8,7 @@ import numpy as np
 from plotllm.geometry.jit import kernel
 
 _KEY_LIGHT = (-0.42, -0.66, -0.62)
+_COINCIDENT = 0.25  # pixels between two faces
 _SHADOW_STEPS = ((0, 3), (3, 0), (5, 5), (5, -5), (0, 13), (13, 0))  # rows and columns to a neighbour
 
 
@@ -50,6 +51,35 @@ def fill_triangles(
                     normal[row, column, 0] = nx * towards
                     normal[row, column, 1] = ny * towards
                     normal[row, column, 2] = nz * towards
+
+
+@kernel
+def hide_coincident(
+    points: np.ndarray,
+    sources: np.ndarray,
+    vertices: np.ndarray,
+    faces: np.ndarray,
+    face_sources: np.ndarray,
+    owner: np.ndarray,
+) -> None:
+    """Move far away the samples that lie within another face, drawn there, which they would speckle.
+
+    `sources` and `face_sources` number the file's face that each sample and each drawn face comes from.
+    """
+    height, width = owner.shape
+    for index in range(len(points)):
+        x, y, z = points[index, 0], points[index, 1], points[index, 2]
+        face = owner[min(max(int(y + 0.5), 0), height - 1), min(max(int(x + 0.5), 0), width - 1)]
+        if face < 0 or face_sources[face] == sources[index]:
+            continue
+        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+        dx, dy, dz = x - vertices[a, 0], y - vertices[a, 1], z - vertices[a, 2]
+        ux, uy = vertices[b, 0] - vertices[a, 0], vertices[b, 1] - vertices[a, 1]
+        vx, vy = vertices[c, 0] - vertices[a, 0], vertices[c, 1] - vertices[a, 1]
+        u, v = (dx * vy - dy * vx) / (ux * vy - uy * vx), (dy * ux - dx * uy) / (ux * vy - uy * vx)
+        behind = dz - u * (vertices[b, 2] - vertices[a, 2]) - v * (vertices[c, 2] - vertices[a, 2])
+        if u > 0 and v > 0 and u + v < 1 and abs(behind) < _COINCIDENT:
+            points[index, 2] = np.inf
 
 
 @kernel

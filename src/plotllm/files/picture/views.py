@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from plotllm.files.cutting import Cut
 from plotllm.files.picture.palette import part_colour
-from plotllm.files.picture.raster import claim_surface, fill_spheres, fill_triangles, shade
+from plotllm.files.picture.raster import claim_surface, fill_spheres, fill_triangles, hide_coincident, shade
 from plotllm.files.pieces import bounds
 from plotllm.files.sampling import SAMPLES
 from plotllm.files.shape import Shape
@@ -41,7 +41,8 @@ def render_views(cut: Cut, up: str, width: int, height: int, count: int = len(_C
     origin = shape.cloud.xyz[0]
     points = shape.cloud.xyz[rows] - origin
     vertices, faces, face_rows = cut.triangles()
-    drawn = opaque_faces(shape)[np.append(np.arange(len(cut.given)), cut.shards.faces)[face_rows]]
+    sources = np.append(np.arange(len(cut.given)), cut.shards.faces)[face_rows]
+    drawn = opaque_faces(shape)[sources]
     vertices, faces, face_labels = (
         vertices - origin,
         faces[drawn],
@@ -64,7 +65,9 @@ def render_views(cut: Cut, up: str, width: int, height: int, count: int = len(_C
         shift = _MARGIN - box[0] * scale
         screen = each * scale + shift
         if samples:
-            fill_triangles(vertices @ (rotation.T * scale) + shift, faces, depth, normal, face)
+            corners = vertices @ (rotation.T * scale) + shift
+            fill_triangles(corners, faces, depth, normal, face)
+            hide_coincident(screen[:samples], shape.sample_faces, corners, faces, sources[drawn], face)
             claim_surface(screen[:samples], min(max(2.2 * reach, 2.0), 12.0), depth, normal, owner)
         if len(screen) > samples:
             fill_spheres(screen, samples, min(max(1.15 * radius, 1.6), 11.0), depth, normal, owner)
