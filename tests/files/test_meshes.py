@@ -203,6 +203,10 @@ def test_obj_with_relative_indices_tabs_and_a_byte_order_mark(tmp_path):
     assert read_shape(write(tmp_path / "a.obj", text)).anchors.tolist() == [[1, 1, 0], [1, 1, 3]]
 
 
+def test_an_obj_may_end_with_a_loose_edge(tmp_path):
+    assert area(read_shape(write(tmp_path / "a.obj", "v 0 0 0\nv 2 0 0\nv 0 2 0\nf 1 2 3\nf 1 2\n"))) == 2
+
+
 def test_stl_as_text_and_as_padded_binary_that_starts_with_solid(tmp_path):
     box = trimesh.creation.box()
     for content in (

@@ -216,6 +216,21 @@ def test_copies_that_touch_are_counted_only_if_they_come_in_numbers(general):
     assert counts["cushion"] == len(opened.find("the cushions").instances) == 3 and counts["backrest"] == 1
 
 
+def test_legs_that_stretchers_join_are_still_four(general):
+    corners = [(x, z) for x in (-0.2, 0.2) for z in (-0.2, 0.2)]
+    bars = [((0.04, 0.6, 0.04), (x, 0.3, z)) for x, z in corners]
+    bars += [((0.4, 0.03, 0.02), (0, 0.25, z)) for z in (-0.2, 0.2)]
+    bars += [((0.02, 0.03, 0.4), (x, 0.25, 0)) for x in (-0.2, 0.2)]
+    under = trimesh.util.concatenate([trimesh.creation.box(size).apply_translation(at) for size, at in bars])
+    stool = trimesh.Scene()
+    stool.add_geometry(under, node_name="legs")
+    stool.add_geometry(
+        trimesh.creation.box((0.5, 0.05, 0.5)).apply_translation((0, 0.62, 0)), node_name="seat"
+    )
+    legs = general.open(stool, up="y").find("the legs")
+    assert len(legs.instances) == 4 and sum(each.mask.sum() for each in legs.instances) == legs.mask.sum()
+
+
 def test_a_dense_cloud_gets_the_same_mask_in_any_order(general, chair):
     rng = np.random.default_rng(0)
     cloud, parts = (np.concatenate([each] * 3) for each in chair_cloud(chair, 100_000))

@@ -87,7 +87,10 @@ def test_a_low_poly_chair_is_cut_where_its_parts_meet(general, tmp_path):
         trimesh.util.concatenate([trimesh.creation.box(bounds=each) for each in boxes]), up="y"
     )
     low, high = trimesh.load(whole.find("legs").save(tmp_path / "legs.stl")[0]).bounds[:, 1]
-    assert low == 0 and 0.4 < high < 0.6
+    assert low == 0 and 0.42 < high < 0.48
+    low, high = trimesh.load(whole.find("backrest").save(tmp_path / "back.stl")[0]).bounds[:, 1]
+    assert 0.42 < low < 0.48 and high == pytest.approx(0.95)
+    assert {each.name: len(each.instances) for each in whole.parts()} == {"seat": 1, "backrest": 1, "leg": 4}
 
     again = read_shape(whole.save(tmp_path / "regions.glb")[0])
     saved = [again.welded.areas[again.saved_parts()[f"part_{slot}"]].sum() for slot in range(whole.k)]

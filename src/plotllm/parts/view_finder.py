@@ -18,6 +18,7 @@ from plotllm.parts.finder import INSIDE, Finder, Found, Reading
 from plotllm.parts.meanings import PRESENT, Meanings
 from plotllm.parts.named_parts import NamedParts
 from plotllm.parts.phrases import LONGEST_PHRASE, Term, take_apart
+from plotllm.parts.posts import SEATING, Posts
 from plotllm.parts.stretches import ENDS, LANDMARKS, Stretch
 from plotllm.parts.touching import parted
 from plotllm.parts.vocabulary import INCLUDES, singular
@@ -39,6 +40,7 @@ class ViewFinder(Finder):
         self.doubt = DOUBT if max(seen.expected.kinds.values()) < SURE_KIND else ""
         self._meanings = Meanings(seen)
         self._named = NamedParts(seen, shape, patches, self._surface, self._meanings.candidates)
+        self._posts = self._find_posts()
         self._inventory = self._take_inventory()
         owners = np.argmax([each.scores for each in self._inventory], axis=0)
         self.layout = PartLayout(self._surface, self.names, owners, slots, k)
@@ -121,6 +123,8 @@ class ViewFinder(Finder):
 
     def _shared(self, names: Sequence[str]) -> list[Found]:
         chances, claims = self.seen.shares(names), []
+        if self._posts is not None:
+            chances = np.stack(list(map(self._posts.corrected, names, chances)))
         for name, scores in zip(names, chances, strict=True):
             won = scores >= chances.max(axis=0)
             confidence = float(scores[won].mean()) if won.any() else 0
@@ -169,9 +173,17 @@ class ViewFinder(Finder):
             return Found(np.zeros_like(self.seen.areas), name, 1 - guess.presence)
         # Asking for a part is evidence that it is there, so a faint one gets the benefit of the doubt.
         logits = guess.logits + max(logit(PEAK) - guess.logits.max(), 0)
-        return Found(
-            (self.seen.cells.blend @ expit(logits)).astype(np.float32), name, guess.presence * guess.quality
-        )
+        scores = (self.seen.cells.blend @ expit(logits)).astype(np.float32)
+        if self._posts is not None:
+            scores = self._posts.corrected(name, scores)
+        return Found(scores, name, guess.presence * guess.quality)
+
+    def _find_posts(self) -> Posts | None:
+        if any(self.seen.expected.parts.get(name, 0) < LISTED for name in SEATING):
+            return None
+        self.seen.guess(self._meanings.candidates)  # in one pass
+        masks = (self.seen.cells.blend @ expit(each.logits) > INSIDE for each in self.seen.guess(SEATING))
+        return Posts.of(self._surface.xyz, self.seen.borders.points.groups[:, 0], *masks)
 
     def _take_inventory(self) -> list[Found]:
         """List the parts that the file names, and then those of its kind that are seen elsewhere on it."""

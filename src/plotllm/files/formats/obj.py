@@ -66,7 +66,7 @@ def read(source: Source) -> list[Piece]:
 def _meshes(source: Source, lines: _Lines, points: Piece, face_rows: np.ndarray) -> list[Piece]:
     """Return a mesh for each material."""
     sizes, corners = _corners(lines, face_rows)
-    if sizes[-1] < 3:
+    if sizes[-1] < 3 and face_rows[-1] == len(lines.lines) - 1:  # loose edges are whole lines
         raise ShapeError("is truncated: its last face is incomplete")
     uv = lines.table("vt", 2, 1)
     attributes = [uv_from_bottom(np.pad(uv, ((0, 0), (0, 1)))), {"NORMAL": lines.table("vn", 3)}]
