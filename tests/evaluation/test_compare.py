@@ -1,5 +1,6 @@
 import shutil
 from html.parser import HTMLParser
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ from hypothesis import strategies as st
 from scipy import stats
 from small_data import read, write
 
+from plotllm.data.labelled import read_part_shards
 from plotllm.evaluation.ablation import VARIANTS
 from plotllm.evaluation.statistics import bootstrap, estimates, welch
+from plotllm.training.synthetic.encoded_views import Sketch
 
 MARKUP = '<script>alert(1)</script><img src="x"> [bold]{{ 7 * 7 }}'
 
@@ -116,7 +119,10 @@ def test_what_does_not_compare_is_refused(refuse, changed, tmp_path):
     assert not report.exists()
 
 
-def test_the_ablation_trains_and_compares_every_variant(succeed, two_sources, tiny_folder, tmp_path):
+def test_the_ablation_trains_and_compares_every_variant(
+    succeed, two_sources, tiny_folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Sketch, "of", sketched := Mock(wraps=Sketch.of))
     small = [
         "epochs=1",
         "data.generated.views=2",
@@ -134,3 +140,4 @@ def test_the_ablation_trains_and_compares_every_variant(succeed, two_sources, ti
         all(line_of(shown, variant) for variant in VARIANTS) and shown.count("labels and gold permuted") == 1
     )
     assert "adjacency-only" in Page(tmp_path / "report.html").text
+    assert sketched.call_count == 2 + len(read_part_shards(two_sources, "val"))  # once for all variants
