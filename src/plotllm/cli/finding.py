@@ -45,9 +45,12 @@ def find(
     selections = found if isinstance(found, list) else [found]
     job.show(found, "\n".join(map(_summary, selections)))
     for each in selections:
-        remark = reading_note(each.name, each.meaning, each.confidence) if each.slots else ""
-        if said := each.place if instances else remark:
-            note(f"{each.name}: {said}")
+        if instances:
+            remark = each.place
+        else:
+            remark = reading_note(each.name, each.meaning, each.confidence) if each.slots else ""
+        if remark:
+            note(f"{each.name}: {remark}")
     if found.unsure:
         note(found.object.doubt)
 
@@ -86,7 +89,6 @@ def parts(
 @with_job(*READING, *SHOWING, "upright", "cap", *LOADING)
 def regions(job: Job, file: o.File) -> None:
     """Show or export the regions that <part_0>, <part_1>, ... stand for."""
-
     opened = job.open(file)
     table = opened.to_dict()
     lines = [
