@@ -112,6 +112,7 @@ def usd_arm():
             rel skel:animationSource = </figure/wave>
             def Mesh "tile" (prepend apiSchemas = ["SkelBindingAPI"]) {{
                 {usd_mesh()}
+                normal3f[] normals = [(0, 0.6, 0.8)] (interpolation = "uniform")
                 int[] primvars:skel:jointIndices = [0]
                 float[] primvars:skel:jointWeights = [1]
                 uniform token[] skel:blendShapes = ["lean"]
@@ -217,6 +218,17 @@ def test_a_sheared_dae_node_keeps_its_shape_through_each_clip(tmp_path):
     assert [each["name"] for each in glb_json(out)["animations"]] == ["up", "down"]
     for clip, height in enumerate([1.25, -2]):
         assert played(out, 0.25, clip) - still == pytest.approx(0 * still + [0, 0, height], abs=0.01)
+
+
+def test_a_usd_mesh_keeps_its_normals_and_its_faces_hang_together(tmp_path):
+    (out,) = save_parts(read_shape(write(tmp_path / "a.usda", usd_arm())), [], tmp_path / "a.glb", up="y")
+    assert read_shape(out).pieces[0].attributes["NORMAL"] == pytest.approx(np.tile([0, 0.6, 0.8], (4, 1)))
+
+
+def test_a_damaged_channel_costs_only_itself(tmp_path):
+    with pytest.warns(UserWarning, match="some animations, which are damaged"):
+        out = exported(write(tmp_path / "a.dae", dae_arm().replace('id="bINPUT"', 'id="gone"')))
+    assert played(out, 1) == pytest.approx(turned(read_shape(out).triangles()[0], 270, ELBOW), abs=1e-3)
 
 
 def test_a_usd_reference_moves_and_its_instances_share_a_mesh(tmp_path):

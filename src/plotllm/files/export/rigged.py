@@ -20,7 +20,9 @@ from plotllm.files.formats.rigs import Joint, Mount, Rig, Skin, Track
 from plotllm.files.pieces import Piece, RigFile
 from plotllm.files.source import legible
 
+_IDENTITY = np.eye(4)
 _STILL = {"translation": [0, 0, 0], "rotation": [0, 0, 0, 1], "scale": [1, 1, 1]}
+_POINT = "point"  # an attribute for a while, which keeps vertices with other weights apart
 _ROUNDING = 1e-7
 SHEARED, VISIBLY_SHEARED = 1e-4, 1e-2  # the cosine between two axes
 
@@ -49,9 +51,9 @@ class Rigged(Hierarchy):
         self.placed: dict[Joint, _Placed] = {}
         self.weights: dict[Mount, Arrays] = {}  # of each point
         self.skin_numbers: dict[Hashable, int] = {}
-        for joint in rig.joints:
+        for joint, pose in zip(rig.joints, _poses([each.matrix for each in rig.joints]), strict=True):
             parent = self.placed[joint.parent].inner if joint.parent else None
-            self.placed[joint] = self._place(joint.name, joint.matrix, parent)
+            self.placed[joint] = self._place(joint.name, *pose, parent)
         numbers: dict[Mount, list[int]] = {}
         for number, piece in enumerate(pieces):
             numbers.setdefault(self._mount(piece), []).append(number)
@@ -63,13 +65,17 @@ class Rigged(Hierarchy):
 
     def primitive(self, piece: Piece, holder: Holder) -> Primitive:
         mount, whole, seat = self._mount(piece), Primitive.of(piece, placed=False), piece.seat
-        if mount.points is None or seat is None or seat.points is None:
-            return whole.merged()
-        arrays = whole.arrays | {"POSITION": mount.points[seat.points], "_POINT": seat.points[:, None]}
-        whole = replace(
-            whole, arrays=arrays | ({} if seat.normals is None else {"NORMAL": seat.normals})
-        ).merged()
-        points = whole.arrays.pop("_POINT")[:, 0]
+        arrays, faces = dict(whole.arrays), whole.faces
+        if mount.points is not None and seat is not None and seat.points is not None:
+            arrays |= {"POSITION": mount.points[seat.points], _POINT: seat.points[:, None]}
+            arrays |= {} if seat.normals is None else {"NORMAL": seat.normals}
+        if mount.normals is not None and faces is not None:
+            arrays = {name: values[faces.ravel()] for name, values in arrays.items()}
+            arrays["NORMAL"], faces = mount.normals, np.arange(faces.size).reshape(-1, 3)
+        whole = Primitive(arrays, faces).merged()
+        if _POINT not in arrays:
+            return whole
+        points = whole.arrays.pop(_POINT)[:, 0]
         whole.arrays.update({name: values[points] for name, values in self.weights.get(mount, {}).items()})
         return replace(whole, targets=[{"POSITION": each.offsets[points]} for each in mount.morphs])
 
@@ -77,26 +83,16 @@ class Rigged(Hierarchy):
         assert piece.seat is not None
         return self.rig.mounts[piece.seat.mount]
 
-    def _place(self, name: str, matrix: np.ndarray, parent: int | None) -> _Placed:
-        turn = np.eye(4)
-        if _shear(matrix[None]) > SHEARED:
-            axes = np.linalg.svd(matrix[:3, :3])[2]
-            turn = transform(rotation=axes * np.linalg.det(axes))
-        steps = {key: values[0] for key, values in _steps((matrix @ turn.T)[None]).items()}
-        node: Json = {
-            key: each.tolist() for key, each in steps.items() if np.abs(each - _STILL[key]).max() > 1e-12
-        }
-        outer = self.add(({"name": legible(name)} if name else {}) | node, parent)
-        return _Placed(
-            outer, outer if np.array_equal(turn, np.eye(4)) else self._place("", turn, outer).outer, turn
-        )
+    def _place(self, name: str, steps: Json, turn: np.ndarray, parent: int | None) -> _Placed:
+        outer = self.add(({"name": legible(name)} if name else {}) | steps, parent)
+        return _Placed(outer, outer if turn is _IDENTITY else self.add(_poses([turn])[0][0], outer), turn)
 
     def _holder(self, mount: Mount, pieces: list[int]) -> Holder:
         host = self.placed[mount.joint].inner
         # Morph weights are animated node by node, so a mesh that has them shares its node with no other.
         is_crowded = mount.morphs and self.tenants[mount.joint] > 1
-        if is_crowded or not np.array_equal(mount.offset, np.eye(4)):
-            host = self._place("", mount.offset, host).inner
+        if is_crowded or not np.array_equal(mount.offset, _IDENTITY):
+            host = self._place("", *_poses([mount.offset])[0], host).inner
         self.hosts[mount] = host
         key = likeness([self.pieces[each] for each in pieces]) if mount.points is None else mount
         holder = Holder(host, key, pieces=pieces)
@@ -113,12 +109,11 @@ class Rigged(Hierarchy):
         assert mount.points is not None
         point, joint, weight = (each[skin.influences[2] > 0] for each in skin.influences)
         joints, binds = [self.placed[each].inner for each in skin.joints], skin.binds
-        if len(
-            loose := np.setdiff1d(np.arange(len(mount.points)), point)
-        ):  # these follow the mesh's own node
+        loose = np.setdiff1d(np.arange(len(mount.points)), point)
+        if len(loose):  # these follow the mesh's own node
             point, joint = np.append(point, loose), np.append(joint, np.full(len(loose), len(joints)))
             weight = np.append(weight, np.ones(len(loose)))
-            joints, binds = [*joints, self.add({"name": "unweighted"}, host)], np.vstack([binds, [np.eye(4)]])
+            joints, binds = [*joints, self.add({"name": "unweighted"}, host)], np.vstack([binds, [_IDENTITY]])
         self.weights[mount] = _heaviest_first(csr_array((weight, (point, joint))))
         binds = np.array(binds, np.float32)
         binds[:, 3] = 0, 0, 0, 1
@@ -147,7 +142,10 @@ class Rigged(Hierarchy):
             if isinstance(moved, Joint):
                 node, matrices = self.placed[moved].outer, track.values[rows] @ self.placed[moved].turn.T
                 steps = _steps(matrices)
-                if _shear(matrices) > VISIBLY_SHEARED:
+                # Not every player takes the short way between two quaternions by itself.
+                turns = steps["rotation"]
+                turns[1:] *= np.cumprod(np.where((turns[1:] * turns[:-1]).sum(axis=1) < 0, -1, 1))[:, None]
+                if _shears(matrices).max() > VISIBLY_SHEARED:
                     self.lost.add("the shear in its animations")
             elif moved in self.hosts:
                 node, steps = self.hosts[moved], {"weights": track.values[rows]}
@@ -168,9 +166,23 @@ def _axes(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return matrices[:, :3, :3] / np.where(lengths > 0, lengths, 1)[:, None], lengths
 
 
-def _shear(matrices: np.ndarray) -> float:
+def _shears(matrices: np.ndarray) -> np.ndarray:
     axes = _axes(matrices)[0]
-    return float(np.abs((axes * axes[:, :, [1, 2, 0]]).sum(axis=1)).max())
+    return np.abs((axes * axes[:, :, [1, 2, 0]]).sum(axis=1)).max(axis=1)
+
+
+def _poses(given: Sequence[np.ndarray]) -> list[tuple[Json, np.ndarray]]:
+    """Return what a node says to have each matrix, and the turn within it that is left of a shear."""
+    matrices, turns = np.array(given), [_IDENTITY] * len(given)
+    for at in np.flatnonzero(_shears(matrices) > SHEARED).tolist():
+        axes = np.linalg.svd(matrices[at, :3, :3])[2]
+        turns[at] = transform(rotation=axes * np.linalg.det(axes))
+        matrices[at] = matrices[at] @ turns[at].T
+    nodes: list[Json] = [{} for _ in given]
+    for key, values in _steps(matrices).items():
+        for at in np.flatnonzero(np.abs(values - _STILL[key]).max(axis=1) > 1e-12).tolist():
+            nodes[at][key] = values[at].tolist()
+    return list(zip(nodes, turns, strict=True))
 
 
 def _steps(matrices: np.ndarray) -> Arrays:
@@ -182,10 +194,11 @@ def _steps(matrices: np.ndarray) -> Arrays:
     sides = np.sign(np.linalg.det(axes))[:, None]
     axes[:, :, 0] *= sides
     scales[:, :1] *= sides
-    turns = Rotation.from_matrix(axes).as_quat()
-    # Not every player takes the short way between two quaternions by itself.
-    turns[1:] *= np.cumprod(np.where((turns[1:] * turns[:-1]).sum(axis=1) < 0, -1, 1))[:, None]
-    return {"translation": matrices[:, :3, 3], "rotation": turns, "scale": scales}
+    return {
+        "translation": matrices[:, :3, 3],
+        "rotation": Rotation.from_matrix(axes).as_quat(canonical=True),
+        "scale": scales,
+    }
 
 
 def _heaviest_first(shares: csr_array) -> Arrays:

@@ -33,11 +33,21 @@ class _Rigging(Document):
 
     def read(self) -> Rig:
         self._walk(self.scene(), None, is_instance=False)
-        self.rig.clips = [(name, self._clip(channels, span)) for name, channels, span in self._clips()]
-        if any(each.tag in ("instance_camera", "instance_light") for each in self.scene().iter()):
-            self.rig.lost.add(rigs.CAMERAS)
-        if any(self.root.findall(f".//{key}/texture") for key in ("bump", "specular")):
-            self.rig.lost.add(rigs.MAPS)
+        for name, channels, span in self._clips():
+            with self.rig.tolerating_damage():
+                self.rig.clips.append((name, self._clip(channels, span)))
+        inputs = [
+            [each.get("semantic") for each in faces.iterfind("input")]
+            for faces in self.root.iterfind(".//mesh/*")
+        ]
+        losses = {
+            rigs.CAMERAS: any(
+                each.tag in ("instance_camera", "instance_light") for each in self.scene().iter()
+            ),
+            rigs.MAPS: any(self.root.findall(f".//{key}/texture") for key in ("bump", "specular")),
+            rigs.LAYERS: any(each.count("TEXCOORD") > 1 or "TEXTANGENT" in each for each in inputs),
+        }
+        self.rig.lost |= {what for what, is_lost in losses.items() if is_lost}
         return self.rig
 
     def _walk(self, node: Element, joint: Joint | None, is_instance: bool) -> None:
@@ -92,12 +102,13 @@ class _Rigging(Document):
     def _clip(self, channels: Iterable[Element], span: Span) -> dict[Joint | Mount, Track]:
         curves: Curves = defaultdict(dict)
         for channel in channels:
-            element, first = self._aimed_at(channel.get("target", ""))
-            found = self._curves(self.target(channel.get("source"), "sampler"))
-            if element.tag in STEPS or element in self.weights.values():
-                curves[element] |= dict(enumerate(found, first))
-            elif any(np.ptp(each.values) for each in found):
-                self.rig.lost.add(rigs.OTHER_CHANNELS)
+            with self.rig.tolerating_damage():
+                element, first = self._aimed_at(channel.get("target", ""))
+                found = self._curves(self.target(channel.get("source"), "sampler"))
+                if element.tag in STEPS or element in self.weights.values():
+                    curves[element] |= dict(enumerate(found, first))
+                elif any(np.ptp(each.values) for each in found):
+                    self.rig.lost.add(rigs.OTHER_CHANNELS)
         if span[0] >= span[1]:
             span = rigs.span_of(each for own in curves.values() for each in own.values())
 

@@ -42,11 +42,16 @@ class _Rigging(Objects):
             self.joint(model)
         for number, (model, geometry) in enumerate(shown := self.shown()):
             self.rig.mounts[number] = self._mount(model, geometry)
-        self.rig.clips = [(name_of(each), self._clip(each)) for each in self.objects.all("AnimationStack")]
+        for stack in self.objects.all("AnimationStack"):
+            with self.rig.tolerating_damage():
+                self.rig.clips.append((name_of(stack), self._clip(stack)))
         takes = (each for take in self.root["Takes"].opened().all("Take") for each in take.all("Model"))
         slots = (slot for each in self.objects.all("Material") for _, slot in self.links.get(each, []))
         losses = {
             rigs.CAMERAS: any(each.values[-1] in ("Camera", "Light") for each in models),
+            rigs.LAYERS: any(
+                each["LayerElementTangent"].children or [*each.all("LayerElementUV")][1:] for _, each in shown
+            ),
             rigs.HIDDEN: len(shown) < len(self.uses),
             rigs.MAPS: any(slot and slot not in COLOUR_MAPS for slot in slots),
             "its animations, which are read only from FBX 7": any(map(_has_keys, takes)),

@@ -3,19 +3,23 @@
 Only a GLB needs these, so they are read when one is saved, from the bytes that the pieces keep.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from plotllm.errors import ShapeError
 from plotllm.files.formats.posing import Influences
+from plotllm.files.reading import explained
 from plotllm.files.source import check_limits
 
 Span = tuple[float, float]  # seconds
 
 CAMERAS, HIDDEN = "its cameras and lights", "its hidden meshes"
 MAPS = "textures other than colour, such as normal maps"
+LAYERS = "tangents, and texture coordinates after the first set"
 IN_BETWEENS = "the in-between shapes of its morph targets"
 OTHER_CHANNELS = "animations of anything but transforms and morph weights"
 
@@ -57,6 +61,7 @@ class Mount:
     points: np.ndarray | None = None
     skin: Skin | None = None
     morphs: list[Morph] = field(default_factory=list)
+    normals: np.ndarray | None = None  # (3F, 3), where reading leaves them out
 
 
 class Track(NamedTuple):
@@ -75,6 +80,15 @@ class Rig:
         self.joints.append(Joint(name, parent, matrix))
         check_limits(instances=len(self.joints))
         return self.joints[-1]
+
+    @contextmanager
+    def tolerating_damage(self) -> Iterator[None]:
+        """A damaged animation need not cost the others, or the skins."""
+        try:
+            with explained("is damaged"):
+                yield
+        except ShapeError:
+            self.lost.add("some animations, which are damaged")
 
 
 class Curve(NamedTuple):

@@ -30,6 +30,8 @@ Sdf, Usd, UsdGeom, UsdShade, UsdSkel, UsdUtils = (
     require(f"pxr.{name}", "formats") for name in ("Sdf", "Usd", "UsdGeom", "UsdShade", "UsdSkel", "UsdUtils")
 )
 
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # the corner, point and polygon of each triangle's corners
+
 _IDENTITY = np.eye(4)
 _FROM_Z = {"X": [2, 0, 1], "Y": [1, 2, 0], "Z": [0, 1, 2]}  # turns a solid to lie along an axis
 
@@ -164,6 +166,15 @@ class Binding(NamedTuple):
     influences: Influences
 
 
+def at_corners(values: Any, interpolation: str, rows: Rows) -> np.ndarray | None:
+    """Return a value for each corner, from one kept for each corner, vertex or polygon, or for all."""
+    if values is None or not len(values):
+        return None
+    corner, vertex, polygon = rows
+    chosen = {"faceVarying": corner, "uniform": polygon, "constant": 0 * corner}.get(interpolation, vertex)
+    return np.array(values)[chosen] if chosen.max(initial=0) < len(values) else None
+
+
 class Scene:
     """What a stage shows at its first frame."""
 
@@ -217,6 +228,25 @@ class Scene:
 
     def points(self, prim: Any) -> np.ndarray:
         return np.array(self.value(prim, "points"), dtype=np.float64).reshape(-1, 3)
+
+    def corners(self, prim: Any, points: np.ndarray) -> Rows:
+        corners, sizes, holes = (
+            np.array(self.value(prim, name), dtype=np.int64)
+            for name in ("faceVertexIndices", "faceVertexCounts", "holeIndices")
+        )
+        places, polygon = triangulate(points, corners, sizes, in_order=True)
+        kept = ~np.isin(polygon, holes)
+        places, polygon = places[kept], polygon[kept]
+        places = places[:, ::-1] if self.value(prim, "orientation") == "leftHanded" else places
+        return places.ravel(), corners[places].ravel(), np.repeat(polygon, 3)
+
+    def primvar(self, prim: Any, name: str, rows: Rows) -> np.ndarray | None:
+        primvar = UsdGeom.PrimvarsAPI(prim).FindPrimvarWithInheritance(name)
+        return (
+            at_corners(primvar.ComputeFlattened(self.time), primvar.GetInterpolation(), rows)
+            if primvar
+            else None
+        )
 
     def binding(self, prim: Any) -> Binding | None:
         query = self.skeletons.GetSkinningQuery(prim)
@@ -285,7 +315,7 @@ class _Surfaces(Scene):
         if prim.IsA(UsdGeom.Points):
             points = self.points(prim)
             rows = np.arange(len(points))
-            rgb = self._primvar(prim, "displayColor", rows, rows, rows)
+            rgb = self.primvar(prim, "displayColor", (rows, rows, rows))
             return Piece(points, vertex_rgb=None if rgb is None else to_srgb(rgb).astype(np.float32)), None
         if not prim.IsA(UsdGeom.Gprim):
             return None
@@ -317,35 +347,14 @@ class _Surfaces(Scene):
 
     def _mesh(self, prim: Any) -> tuple[Piece, np.ndarray] | None:
         vertices = self.points(prim)
-        corners, sizes, holes = (
-            np.array(self.value(prim, name), dtype=np.int64)
-            for name in ("faceVertexIndices", "faceVertexCounts", "holeIndices")
-        )
-        places, polygon = triangulate(vertices, corners, sizes, in_order=True)
-        kept = ~np.isin(polygon, holes)
-        places, polygon = places[kept], polygon[kept]
-        if not len(places):
+        rows = self.corners(prim, vertices)
+        if not len(faces := rows[1].reshape(-1, 3)):
             return None
-        places = places[:, ::-1] if self.value(prim, "orientation") == "leftHanded" else places
-        faces = corners[places]
         check_corners(faces, len(vertices))
-        rows = places.ravel(), faces.ravel(), np.repeat(polygon, 3)
         mesh = self._painted(prim, Piece(vertices, faces), rows)
         return mesh, np.arange(len(vertices)) if mesh.vertices is vertices else faces.ravel()
 
-    def _primvar(
-        self, prim: Any, name: str, corner: np.ndarray, vertex: np.ndarray, polygon: np.ndarray
-    ) -> np.ndarray | None:
-        """Return a value for each corner, from one kept for each corner, vertex or polygon, or for all."""
-        primvar = UsdGeom.PrimvarsAPI(prim).FindPrimvarWithInheritance(name)
-        values = primvar.ComputeFlattened(self.time) if primvar else None
-        if values is None or not len(values):
-            return None
-        choices = {"faceVarying": corner, "uniform": polygon, "constant": 0 * corner}
-        rows = choices.get(primvar.GetInterpolation(), vertex)
-        return np.array(values)[rows] if rows.max(initial=0) < len(values) else None
-
-    def _painted(self, prim: Any, mesh: Piece, rows: tuple[np.ndarray, np.ndarray, np.ndarray]) -> Piece:
+    def _painted(self, prim: Any, mesh: Piece, rows: Rows) -> Piece:
         """Give a mesh the materials of its subsets of faces, or else its display colour."""
         subsets = UsdShade.MaterialBindingAPI(prim).GetMaterialBindSubsets()
         looks: list[Look] = [
@@ -357,7 +366,7 @@ class _Surfaces(Scene):
         uv = rgb = None
         for number in np.flatnonzero(np.bincount(chosen)).tolist():
             look, mine = looks[number], np.repeat(chosen == number, 3)
-            found = (self._primvar(prim, name, *rows) for name in look.primvars)
+            found = (self.primvar(prim, name, rows) for name in look.primvars)
             values = next((each for each in found if each is not None), None)
             if values is not None and look.is_textured:
                 uv = np.zeros((len(mine), 2)) if uv is None else uv

@@ -9,7 +9,17 @@ import numpy as np
 
 from plotllm.files.formats import rigs
 from plotllm.files.formats.rigs import Joint, Morph, Mount, Rig, Skin, Track
-from plotllm.files.formats.usd import Layer, Scene, Usd, UsdGeom, UsdShade, UsdSkel, Visit, reloaded
+from plotllm.files.formats.usd import (
+    Layer,
+    Scene,
+    Usd,
+    UsdGeom,
+    UsdShade,
+    UsdSkel,
+    Visit,
+    at_corners,
+    reloaded,
+)
 from plotllm.files.isolation import isolated
 
 _SAMPLED = ("xformOp:", "translations", "rotations", "scales", "blendShapeWeights", "extent")
@@ -30,7 +40,7 @@ def _read(layers: list[Layer]) -> Rig:
 class _Rigging(Scene):
     def __init__(self, stage: Any) -> None:
         super().__init__(stage)
-        self.rig, self.joints = Rig(), cache(self._joints)
+        self.rig, self.joints, self.normals = Rig(), cache(self._joints), cache(self._normals)
         self.tracks: dict[Joint | Mount, Track] = {}
         self.by_path: dict[Any, Joint] = {}
 
@@ -115,6 +125,12 @@ class _Rigging(Scene):
             }
         return joints
 
+    def _normals(self, prim: Any) -> np.ndarray | None:
+        mesh, rows = UsdGeom.Mesh(prim), self.corners(prim, self.points(prim))
+        if (normals := self.primvar(prim, "normals", rows)) is not None:
+            return normals
+        return at_corners(self.value(prim, "normals"), mesh.GetNormalsInterpolation(), rows)
+
     def _mount(self, prim: Any, joint: Joint) -> Mount:
         if not prim.IsA(UsdGeom.Mesh):
             return Mount(joint, np.eye(4))
@@ -136,7 +152,14 @@ class _Rigging(Scene):
             moves, rows = (np.array(self.value(shape, key)) for key in ("offsets", "pointIndices"))
             offsets[rows if len(rows) else slice(len(moves))] = moves.reshape(-1, 3)
             morphs.append(Morph(name, 0.0, offsets))
-        mount = Mount(joint, np.eye(4), points if skin or morphs else None, skin, morphs)
+        mount = Mount(
+            joint,
+            np.eye(4),
+            points if skin or morphs else None,
+            skin,
+            morphs,
+            self.normals(prim.GetPrimInPrototype() or prim),
+        )
         skeleton = api.GetInheritedSkeleton() if morphs else None
         animation = skeleton and self.skeletons.GetSkelQuery(skeleton).GetAnimQuery()
         if animation and (order := list(animation.GetBlendShapeOrder())):
