@@ -55,8 +55,8 @@ class Cut:
         headings, is_exact, is_pinned, keeps_unseen = [], [], [], []
         for number, part in enumerate(parts):
             on_samples = part.cloud_mask[: len(faces)]
-            old = _relabel(labels, np.append(part.mask, on_samples), len(sets))
-            sets += [[*sets[each], number] for each in old]
+            inside = np.concatenate([part.mask, on_samples], dtype=bool).reshape(labels.shape)
+            sets += [[*sets[each], number] for each in _relabel(labels, inside, len(sets))]
             headings.append(part.heading)
             is_exact.append(np.array_equal(part.mask.take(faces), on_samples))
             keeps_unseen.append(part.by_hand or not part.cloud_mask.any())
@@ -72,13 +72,13 @@ class Cut:
             whole, shards, shard_labels = trace_borders(shape.welded, rows[: shape.face_count], samples, pins)
             rows = np.concatenate([whole, rows[len(whole) :], shard_labels], dtype=np.int32)
             rows[shards.faces] = _REPLACED
-            if not parts_among(members, shard_labels).all():
-                _keep_every_part(rows, labels, members, np.append(np.arange(count), faces), shards)
         if len(unseen := shape.unseen_faces):
             rows = rows.copy()
             chosen = np.append(unseen, count + np.flatnonzero(np.isin(shards.faces, unseen)))
             is_dropped = members.any(axis=1) & ~(members & np.array(keeps_unseen, bool)).any(axis=1)
             rows[chosen[is_dropped[rows[chosen]]]] = _IN_NONE
+        if len(unseen) or not all(is_exact):
+            _keep_every_part(rows, labels, members, faces, shards)
         small = np.min_scalar_type(len(sets))
         return cls(
             shape, headings, members, rows.astype(small), shards, *np.split(labels.astype(small), [count])
@@ -202,9 +202,12 @@ def parts_among(members: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _keep_every_part(
-    rows: np.ndarray, labels: np.ndarray, members: np.ndarray, anchors: np.ndarray, shards: Shards
+    rows: np.ndarray, labels: np.ndarray, members: np.ndarray, faces: np.ndarray, shards: Shards
 ) -> None:
     """Give a part that was too small to outvote its surroundings the face on which it has most samples."""
+    if parts_among(members, rows[len(rows) - len(shards.faces) :]).all():  # which is far quicker to tell
+        return
+    anchors = np.append(np.arange(len(labels) - len(faces)), faces)
     for part in np.flatnonzero(parts_among(members, labels) & ~parts_among(members, rows)):
         places = np.flatnonzero(members[:, part][labels])
         face = np.bincount(anchors[places]).argmax()

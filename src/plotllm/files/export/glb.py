@@ -10,7 +10,8 @@ import numpy as np
 from plotllm.errors import ShapeError
 from plotllm.files.cutting import Cut
 from plotllm.files.export.gltf_writer import Writer
-from plotllm.files.export.hierarchy import Built, Grouped, Hierarchy, Holder, Kept, box_of, placing
+from plotllm.files.export.hierarchy import Built, Grouped, Hierarchy, Holder, box_of, placing
+from plotllm.files.export.kept import Kept
 from plotllm.files.export.portions import Portion, Primitive, portions
 from plotllm.files.formats.gltf import MARK, MARK_VERSION
 from plotllm.files.formats.gltf_data import Json

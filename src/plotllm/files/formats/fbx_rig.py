@@ -140,24 +140,24 @@ class _Rigging(Objects):
             given = {slot: each.opened() for each, slot in self.links.get(node, [])}
             curves = {slot: curve for slot, each in given.items() if (curve := _curve(each))}
             if target.name == "Model" and key in _MOVES:
-                stated = own_properties(node.opened()) if len(curves) < len(_AXES) else {}
-                curves = {
-                    slot: Curve(*np.array([[0], [0], value[:1]], float))
-                    for slot, value in stated.items()
-                    if slot in _AXES
-                } | curves
-                found[target] |= {
-                    (key, axis): curves[slot] for axis, slot in enumerate(_AXES) if slot in curves
-                }
+                for axis, slot in enumerate(_AXES):
+                    if curve := curves.get(slot) or _constant(node, slot):
+                        found[target][key, axis] = curve
             elif target.name == "Deformer" and key == _WEIGHT and curves:
                 found[target][key, 0] = next(iter(curves.values()))
             elif any(np.ptp(each.values) for each in curves.values()) and not self._mirrors_a_channel(target):
                 self.rig.lost.add(rigs.OTHER_CHANNELS)
-        return {target: own for target, own in found.items() if own}
+        return dict(found)
 
     def _mirrors_a_channel(self, target: Record) -> bool:
         """Exporters repeat a blend shape's curve on its geometry."""
         return target.name == "Geometry" and any(self.blend_shapes(target))
+
+
+def _constant(node: Record, slot: str) -> Curve | None:
+    """An axis without a curve may still have a value of its own in a take."""
+    stated = own_properties(node.opened()).get(slot)
+    return Curve(np.zeros(1), np.zeros(1), np.array(stated[:1], float)) if stated else None
 
 
 def _curve(record: Record) -> Curve | None:
