@@ -5,10 +5,11 @@ Each fills `depth` (H, W), which starts infinite, `normal` (H, W, 3), or `owner`
 
 import numpy as np
 
-from plotllm.geometry.jit import kernel
+from plotllm.geometry.jit import inlined, kernel
 
 _KEY_LIGHT = (-0.42, -0.66, -0.62)
 _COINCIDENT = 0.25  # pixels between two faces
+_BACK_BEHIND = 0.01  # pixels, so that of two faces in one place the one seen from its front shows
 _SHADOW_STEPS = ((0, 3), (3, 0), (5, 5), (5, -5), (0, 13), (13, 0))  # rows and columns to a neighbour
 
 
@@ -34,6 +35,7 @@ def fill_triangles(
         nx, ny, nz = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
         if not 1e-12 < abs(nz) < np.inf:
             continue
+        z += _BACK_BEHIND if nz > 0 else 0.0
         towards = -np.sign(nz) / np.sqrt(nx * nx + ny * ny + nz * nz)
         for row in _pixels(top, bottom, height):
             # Where this row crosses the edges, so that long slivers cost only the pixels they cover.
@@ -69,17 +71,23 @@ def hide_coincident(
     height, width = owner.shape
     for index in range(len(points)):
         x, y, z = points[index, 0], points[index, 1], points[index, 2]
-        face = owner[min(max(int(y + 0.5), 0), height - 1), min(max(int(x + 0.5), 0), width - 1)]
-        if face < 0 or face_sources[face] == sources[index]:
-            continue
-        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
-        dx, dy, dz = x - vertices[a, 0], y - vertices[a, 1], z - vertices[a, 2]
-        ux, uy = vertices[b, 0] - vertices[a, 0], vertices[b, 1] - vertices[a, 1]
-        vx, vy = vertices[c, 0] - vertices[a, 0], vertices[c, 1] - vertices[a, 1]
-        u, v = (dx * vy - dy * vx) / (ux * vy - uy * vx), (dy * ux - dx * uy) / (ux * vy - uy * vx)
-        behind = dz - u * (vertices[b, 2] - vertices[a, 2]) - v * (vertices[c, 2] - vertices[a, 2])
-        if u > 0 and v > 0 and u + v < 1 and abs(behind) < _COINCIDENT:
-            points[index, 2] = np.inf
+        for row in _pixels(y - 1, y + 1, height):
+            for column in _pixels(x - 1, x + 1, width):
+                face = owner[row, column]
+                is_other = face >= 0 and face_sources[face] != sources[index]
+                if is_other and _lies_in(vertices, faces, face, x, y, z):
+                    points[index, 2] = np.inf
+
+
+@inlined
+def _lies_in(vertices: np.ndarray, faces: np.ndarray, face: int, x: float, y: float, z: float) -> bool:
+    a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+    dx, dy, dz = x - vertices[a, 0], y - vertices[a, 1], z - vertices[a, 2]
+    ux, uy = vertices[b, 0] - vertices[a, 0], vertices[b, 1] - vertices[a, 1]
+    vx, vy = vertices[c, 0] - vertices[a, 0], vertices[c, 1] - vertices[a, 1]
+    u, v = (dx * vy - dy * vx) / (ux * vy - uy * vx), (dy * ux - dx * uy) / (ux * vy - uy * vx)
+    behind = dz - u * (vertices[b, 2] - vertices[a, 2]) - v * (vertices[c, 2] - vertices[a, 2])
+    return u > 0 and v > 0 and u + v < 1 and abs(behind) < _COINCIDENT
 
 
 @kernel
