@@ -25,10 +25,12 @@ from plotllm.parts.vocabulary import Lexicon, singular
 from plotllm.progress import progress
 
 QUESTIONS = Path(__file__).with_name("conversation_wordings.toml")
+COUNTS = Path(__file__).with_name("wild_counts.toml")
 MAIN = ("Counting", "Locating", "False premises", "Follow-ups")
 EACH = 2  # questions of each main kind, about one object
 FOUND = 0.5  # the IoU from which a part counts as located
-# A count is asked for only if it is the same with both of these gaps, as shares of the object's length.
+# Without labelled counts, one is asked for only if it is the same with both of these gaps, as shares of the
+# object's length.
 GAPS, ALIKE, MOST_COUNTED, COUNTED_POINTS = (0.015, 0.03), 0.3, 12, 20_000
 _SPELT = "one two three four five six seven eight nine ten eleven twelve"
 NUMBERS = {word: number for number, word in enumerate(_SPELT.split(), 1)}
@@ -45,7 +47,9 @@ class Marked(NamedTuple):
 
 def evaluate_chat(model: Model, meshes: Sequence[PartMesh]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Return each measure's summary, and every question with its answer and mark."""
-    questions, kinds = (tomllib.loads(each.read_text(encoding="utf-8")) for each in (QUESTIONS, WORDINGS))
+    questions, kinds, counts = (
+        tomllib.loads(each.read_text("utf-8")) for each in (QUESTIONS, WORDINGS, COUNTS)
+    )
     rows: dict[str, list[tuple[str, str, float]]] = defaultdict(list)
     transcript, lexicon = [], Lexicon.built_in()
     with progress("Objects", len(meshes)) as advance:
@@ -53,7 +57,13 @@ def evaluate_chat(model: Model, meshes: Sequence[PartMesh]) -> tuple[dict[str, A
             truth = Truth.of(mesh.read())
             opened = model.open(truth.specimen.anonymous().shape)
             examiner = Examiner(
-                opened, truth, questions, kinds.get(mesh.category, {}), lexicon, Random(mesh.id)
+                opened,
+                truth,
+                questions,
+                kinds.get(mesh.category, {}),
+                counts.get(mesh.id),
+                lexicon,
+                Random(mesh.id),
             )
             for kind, answer, right in examiner.marks() if truth.large else []:
                 doubted = bool(DOUBT.search(answer.text))
@@ -81,20 +91,34 @@ class Examiner:
         truth: Truth,
         questions: dict[str, list[str]],
         wordings: dict[str, Any],
+        counts: dict[str, int] | None,
         lexicon: Lexicon,
         rng: Random,
     ) -> None:
         self._opened, self._truth, self._questions = opened, truth, questions
         self._wordings, self._lexicon, self._rng = wordings, lexicon, rng
         self._names = truth.specimen.names
-        self._instances = {part: found for part in truth.large if (found := _instances(truth, part))}
+        instances = {part: _instances(truth, part) for part in truth.large}
+        if counts is None:
+            counts = {self._names[part]: len(each) for part, each in instances.items() if each}
+        self._counts = {
+            part: counts[self._names[part]] for part in truth.large if self._names[part] in counts
+        }
+        self._pairs = [
+            instances[part] for part, count in self._counts.items() if count == len(instances[part]) == 2
+        ]
 
     def marks(self) -> Iterator[Marked]:
         ask, large = self._opened.ask, self._truth.large
-        for part in self._some(list(self._instances)):
+        for part in self._some(list(self._counts)):
             yield self._counted("Counting", ask(self._question("counting", part)), part)
         for part in self._some(large):
             yield self._located("Locating", ask(self._question("locating", part)), self._mask(part))
+        if several := [part for part, count in self._counts.items() if count > 1]:
+            part = self._rng.choice(several)
+            yield self._counted(
+                "Counting a part that there are several of", ask(self._question("counting", part)), part
+            )
         for name in self._some(self._wordings.get("absent", [])):
             answer = ask(self._question("false_premises", name))
             yield Marked("False premises", answer, not answer.slots and bool(DENIAL.search(answer.text)))
@@ -112,17 +136,17 @@ class Examiner:
         chat, part = self._opened.chat(), self._rng.choice(self._truth.large)
         chat.ask(self._question("openings", part))
         yield self._located("Follow-ups", chat.ask(self._question("locating_again")), self._mask(part))
-        for part in self._some(list(self._instances))[:1]:
+        for part in self._some(list(self._counts))[:1]:
             chat.find(f"the {self._names[part]}")
             yield self._counted("Follow-ups", chat.ask(self._question("counting_again")), part)
-        for first, second in self._some([each for each in self._instances.values() if len(each) == 2])[:1]:
+        for first, second in self._some(self._pairs)[:1]:
             chat.selection = self._opened.mark(first)
             yield self._located("Follow-ups", chat.ask(self._question("the_other_one")), second)
 
     def _counted(self, kind: str, answer: Answer, part: int) -> Marked:
         words = re.findall(r"\w+", PART.sub("", answer.text.lower()))
         numbers = [NUMBERS.get(each) or int(each) for each in words if each.isdecimal() or each in NUMBERS]
-        return Marked(kind, answer, numbers[:1] == [len(self._instances[part])])
+        return Marked(kind, answer, numbers[:1] == [self._counts[part]])
 
     def _located(self, kind: str, answer: Answer, truth: np.ndarray) -> Marked:
         mask, weights = (

@@ -25,8 +25,6 @@ _FIXED = {
         (_PROMPTS.caption, "describe"),
     ]
 }
-# The model often takes this commonest of wordings for "What is the seat rated for?".
-_WHAT_FOR = re.compile(r"what(?:'s| is| are) (?:the|its) (?!select|highlight)((?:\w+ ){0,2}\w+)(?<!ed) for")
 LOOKED_BACK = 6  # turns, for the question that "And the legs?" repeats
 
 
@@ -76,9 +74,6 @@ class ToolSpeaker(Speaker):
             has_article = words not in script.POINTERS and f"the {words}" in question.text
             return question.restored(f"the {words}" if has_article else words)
 
-        if found := _WHAT_FOR.fullmatch(question.text):
-            noun = re.sub(r" (?:good|there|meant|useful)$", "", found[1])
-            return Plan([Call("purpose", (phrase(noun),))])
         calls, is_sure = self._talker.plan(question.text)
         return Plan([Call(each.verb, tuple(map(phrase, each.parts))) for each in calls], is_sure)
 

@@ -35,7 +35,8 @@ PART_HELP = (
     '"the object" is all of it.'
 )
 
-SURE, SURELY_ABSENT = 0.7, 0.85  # the confidence below which a part, or its absence, is doubted
+SURE, SURELY_ABSENT = 0.8, 0.85  # the confidence below which a part, or its absence, is doubted
+AGREED = 0.6  # the IoU below which a part that is asked for alone is not the listed one of its name
 SURE_KIND, RIVAL, MOST_KINDS = 0.8, 0.04, 3  # the chance at which a kind is stated, and another mentioned
 ALIKE = 0.5  # the smallest of several instances is at least this much of the largest, if they are copies
 OF_SELECTION, OF_PART = 0.15, 0.5  # a selection covers a part that is this much of it, or it of the part
@@ -237,10 +238,19 @@ class Tools:
             "tokens": tokens(part),
         }
         facts["sure"] = self.is_whole(part) or confidence >= (SURE if part.slots else SURELY_ABSENT)
+        facts["sure"] &= not self._differs_from_listed(part)
         if word := self._renamed_word(part):
             facts["taken_from"] = word
             facts["sure"] &= singular(part.meaning or "") in self._lexicon.same_as(word)
         return facts
+
+    def _differs_from_listed(self, part: Selection) -> bool:
+        """The head judges each part twice, alone and against the others. If they differ, one is wrong."""
+        layout, areas = self.whole.layout, self._seen.areas
+        if part.among or part.meaning not in layout.names or _is_unnamed(part):
+            return False
+        listed = layout.named([part.meaning])
+        return bool(areas @ (listed & part.points) < AGREED * areas @ (listed | part.points))
 
     def _renamed_word(self, part: Selection) -> str:
         """Return the noun that was asked for, if the finder took it to mean a part of another name."""
