@@ -32,7 +32,7 @@ def test_no_examined_wording_is_a_taught_template():
     )
     part += r"th(?:is|at) \w+|the other one)"
     blanks = {blank: f"(?:{agreeing(False)[blank]}|{agreeing(True)[blank]})" for blank in agreeing(True)}
-    blanks |= dict.fromkeys(["x", "y", "r", "n", "ns", "a"], part) | {"o": f"(?:it|this|{OBJECTS})"}
+    blanks |= dict.fromkeys(["x", "y", "r", "n", "ns", "a", "b"], part) | {"o": f"(?:it|this|{OBJECTS})"}
     taught = {plain(each) for lines in TEMPLATES.values() for line in lines for each in expansions(line)}
     taught |= {plain(each) for each in FORMS["does_question"] + FORMS["you_question"]}
     examined = [

@@ -233,7 +233,8 @@ class Briefing:
             raise Unresolved
         self._doubts += [] if facts["sure"] else ["doubt"]
         if not part.slots:
-            self._say(denial, f"no {facts['part']}")
+            if Statement("no", (lacking := f"no {facts['part']}",)) not in self.statements:
+                self._say(denial, lacking)
             return False
         if "taken_from" in facts:
             self._say("meant", facts["taken_from"], facts["part"])

@@ -212,6 +212,9 @@ class Tools:
             is_several = len(names) == 1 and len(part.instances) > 1
             return plural(names[0]) if is_several else listed(names).replace(" and ", " and the ")
         meaning = part.meaning or asked
+        end, of, whole = meaning.partition(" of the ")
+        if of and len(part.instances) > 1:
+            return plural(end) + of + plural(whole)
         if not is_noun(meaning) or "everything" in meaning or " except " in meaning:
             return meaning
         return plural(meaning) if len(part.instances) > 1 else meaning

@@ -30,7 +30,15 @@ ODDS = {
     **{"above {x}": 3, "below {x}": 3, "touch {x}": 3, "unknown {x}": 16, "unknown object": 1.5},
     **dict.fromkeys(["longer", "taller", "again", "smaller it | other", "smaller"], 0.3),
     **dict.fromkeys(["larger it | other", "color it", "measure it", "purpose it", "thanks", "find {n}"], 0.6),
-    **{"count it": 2.5, "describe it": 3, "color {n}": 0.3},
+    **{
+        "check {n} | {b}": 1.2,
+        "taller it": 0.3,
+        "longer it": 0.3,
+        "larger it": 0.3,
+        "count it": 2.5,
+        "describe it": 3,
+        "color {n}": 0.3,
+    },
 }
 BY_FUNCTION, TWO_AT_ONCE = 0.045, 0.035  # the shares of "What do you sit on?", and of double questions
 PLAIN, PLAIN_LINES = 0.14, 2  # this share of questions is from a call's first lines, as people mostly ask
@@ -45,6 +53,7 @@ SELECTION = (
 OBJECTS = (
     "the object|this object|this model|the model|this thing|the whole thing|this shape|the item|the mesh"
 )
+SOMEONE = "he|she|he|she|he|she|this character|this guy"
 NUMBERS = "two|three|four|five|six|eight|2|3|4|6"
 
 
@@ -104,12 +113,22 @@ class ToolWriter:
         r = Mention(self._slots(), "#1") if rng.random() < 0.6 else self._pronoun()
         noun = self._qualified(self._noun()) if rng.random() < 0.1 else self._noun()
         a = rng.choice([with_article(noun), with_article(noun), plural(noun), f"any {plural(noun)}"])
+        second = self._plain()
         in_plural = "{ns}" in wording or ("{a}" in wording and a != with_article(noun))
         blanks = {
             **agreeing(x.several != (rng.random() < 0.04)),
-            **{"x": x.said, "y": y.said, "r": r.said, "n": noun, "ns": plural(noun), "a": a},
+            **{"x": x.said, "y": y.said, "r": r.said, "n": noun, "ns": plural(noun), "a": a, "b": second},
             "o": rng.choice(
-                ["it", "it", "this", self._pick(OBJECTS), f"the {self._kind}", f"this {self._kind}"]
+                [
+                    "it",
+                    "it",
+                    "it",
+                    "this",
+                    self._pick(SOMEONE),
+                    self._pick(OBJECTS),
+                    f"the {self._kind}",
+                    f"this {self._kind}",
+                ]
             ),
             "c": self._kind,
             "k": rng.choice(COLOURS),
@@ -118,7 +137,9 @@ class ToolWriter:
         wording = re.sub(r"\{2}", lambda _: self._pick(NUMBERS), wording)
         if rng.random() < 0.9:  # "where is they" becomes "where are they", but "select they" needs "them"
             blanks["x"] = self._in_case(x.said, wording)
-        called = call.format(x=x.called, y=y.called, r=r.called, n=plural(noun) if in_plural else noun)
+        called = call.format(
+            x=x.called, y=y.called, r=r.called, n=plural(noun) if in_plural else noun, b=second
+        )
         if called == "describe it" and blanks["r" if "{r}" in call else "x"] == "this" and "{x}" in call:
             called = f"describe {script.THIS}"
         if y.called == "#2" and "{x} and {y}" in wording:  # they read as one run
@@ -131,8 +152,10 @@ class ToolWriter:
 
     def _in_case(self, said: str, wording: str) -> str:
         is_subject = re.search(r"(\{is}|\{does}|\{has}|^) ?\{x}|\{x} \{(is|does)}", wording)
-        if said != "they" or is_subject:
+        if said not in ("they", "he", "she") or is_subject:
             return said
+        if said != "they":
+            return "him" if said == "he" else "her"
         return self._pick("them|them|them|them all|all of them|both of them|each of them")
 
     def _mention(self, call: str, second: bool = False) -> Mention:
@@ -153,6 +176,7 @@ class ToolWriter:
         noun = plural(self._noun()) if several else self._noun()
         noun = self._qualified(noun) if rng.random() < 0.22 else noun
         forms = {"the {n}": 70, "its {n}": 9, "{n}": 5, "the {c}'s {n}": 4, "this {c}'s {n}": 1}
+        forms |= {"his {n}": 2, "her {n}": 2}
         forms |= {"the {n} of the {c}": 3, "the {n} of this {c}": 3, "the {n} on this {c}": 3}
         forms |= (
             {"all the {n}": 3, "those {n}": 2, "both {n}": 1} if several else {"that {n}": 2, "each {n}": 1}
@@ -171,6 +195,7 @@ class ToolWriter:
             f"{noun} {rng.choice(['on the left', 'on the right', 'at the back', 'at the front'])}": 1.5,
             f"{rng.choice(['top', 'bottom', 'left', 'upper'])} half of the {noun}": 0.5,
             f"{self._pick('tip|tips|end|ends|top|bottom|base|front|middle')} of the {noun}": 2.5,
+            f"{noun} {self._pick('of|of|on')} the {rng.choice([f'{place} ', ''])}{self._noun()}": 2.5,
         }
         return rng.choices(list(forms), list(forms.values()))[0]
 
@@ -223,8 +248,8 @@ class ToolWriter:
         )
 
     def _whole(self) -> Mention:
-        if self._rng.random() < 0.5:
-            return Mention(self._pick(OBJECTS), script.OBJECT)
+        if self._rng.random() < 0.6:
+            return Mention(self._pick(f"{OBJECTS}|{SOMEONE}"), script.OBJECT)
         return Mention(f"{self._pick('the|this')} {self._kind}", self._kind)
 
     def _by_function(self) -> str:
