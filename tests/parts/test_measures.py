@@ -34,6 +34,13 @@ def test_a_turned_box_is_found_again(seed, size):
     )
 
 
+def test_a_transparent_face_is_no_share_of_the_surface(bundled, tmp_path):
+    (tmp_path / "a.mtl").write_text("newmtl paint\nKd 1 0 0\nnewmtl clear\nd 0\n")
+    corners = "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\nv 3 0 1\nv 0 3 1\n"
+    (tmp_path / "a.obj").write_text(f"mtllib a.mtl\n{corners}usemtl paint\nf 1 2 3\nusemtl clear\nf 4 5 6\n")
+    assert bundled.open(tmp_path / "a.obj").mark([True, False]).share == pytest.approx(1)
+
+
 def test_a_scanned_part_is_measured_without_its_strays(bundled):
     mug, rng = examples.mug(), np.random.default_rng(0)
     handle, whole = mug.geometry["handle"], mug.to_mesh()

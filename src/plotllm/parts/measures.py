@@ -70,7 +70,8 @@ class Ruler:
     def _whole_area(self) -> float:
         if self.shape.kind == "points":
             return self._cloud_area(self.shape.anchors[self._kept])
-        areas = self.shape.welded.areas
+        areas = self.shape.welded.areas.copy()
+        areas[self.shape.unseen_faces] = 0
         return float(areas.sum() if self.aside is None else areas[~self.aside[: len(areas)]].sum())
 
     @property
