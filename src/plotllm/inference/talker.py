@@ -95,13 +95,14 @@ class Talker:
         while len(written) < LONGEST_PLAN and unread != [END]:
             at_verb = not written or written[-1] == then
             marks = [END, joint, then] if written.count(then) + 1 < MOST_CALLS else [END, joint]
-            allowed = verbs if at_verb else sorted({*pointers, *marks, *(word[0] for word in words)})
+            starts = {word[0] for word in words if word != unread}  # no word twice running
+            allowed = verbs if at_verb else sorted({*pointers, *marks, *starts})
             chances = self._logits(model.read(unread, cache), allowed).softmax(dim=0)
             is_sure &= not at_verb or float(chances.max()) >= SURE_OF_VERB
             unread = [allowed[int(chances.argmax())]]
             # A word is copied whole. Of several that start alike, it is the next after the last one copied.
-            if not at_verb and (starts := [at for at, word in enumerate(words) if word[0] == unread[0]]):
-                at = next((each for each in starts if each >= copied), starts[0])
+            if not at_verb and (alike := [at for at, word in enumerate(words) if word[0] == unread[0]]):
+                at = next((each for each in alike if each >= copied), alike[0])
                 unread, copied = words[at], at + 1
             written += unread
         return Plan(script.read_calls(model.decode(written)), is_sure)

@@ -35,6 +35,11 @@ ODDS = {
         "taller it": 0.3,
         "longer it": 0.3,
         "larger it": 0.3,
+        "find {k}": 0.8,
+        "describe {p}": 0.8,
+        "larger {n}": 0.5,
+        "longer {n}": 0.3,
+        "find it": 0.4,
         "count it": 2.5,
         "describe it": 3,
         "color {n}": 0.3,
@@ -108,12 +113,15 @@ class ToolWriter:
         rng = self._rng
         wording = template(call, rng, PLAIN_LINES if rng.random() < PLAIN else None)
         x, y = subject or self._mention(call), self._mention("", second=True)
+        if "{x}'s" in wording:  # a word is copied whole
+            owner = self._noun()
+            x = Mention(f"the {owner}", f"{owner}'s")
         if "{y}" in call and x.called == "#1" and rng.random() < 0.7:
             y = Mention(self._slots(), "#2")
         r = Mention(self._slots(), "#1") if rng.random() < 0.6 else self._pronoun()
         noun = self._qualified(self._noun()) if rng.random() < 0.1 else self._noun()
         a = rng.choice([with_article(noun), with_article(noun), plural(noun), f"any {plural(noun)}"])
-        second = self._plain()
+        second, colour, place = self._plain(), rng.choice(COLOURS), self._pick("top|bottom|front|back")
         in_plural = "{ns}" in wording or ("{a}" in wording and a != with_article(noun))
         blanks = {
             **agreeing(x.several != (rng.random() < 0.04)),
@@ -131,14 +139,21 @@ class ToolWriter:
                 ]
             ),
             "c": self._kind,
-            "k": rng.choice(COLOURS),
+            "k": colour,
+            "p": place,
             "m": rng.choice(phrases.FORMS["materials"]),
         }
         wording = re.sub(r"\{2}", lambda _: self._pick(NUMBERS), wording)
         if rng.random() < 0.9:  # "where is they" becomes "where are they", but "select they" needs "them"
             blanks["x"] = self._in_case(x.said, wording)
         called = call.format(
-            x=x.called, y=y.called, r=r.called, n=plural(noun) if in_plural else noun, b=second
+            x=x.called,
+            y=y.called,
+            r=r.called,
+            n=plural(noun) if in_plural else noun,
+            b=second,
+            k=colour,
+            p=place,
         )
         if called == "describe it" and blanks["r" if "{r}" in call else "x"] == "this" and "{x}" in call:
             called = f"describe {script.THIS}"
