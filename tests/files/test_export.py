@@ -233,6 +233,17 @@ def test_picture_of_a_flat_side_where_denormal_numbers_are_flushed():
     assert flushed == draw(shape, [], up="z")
 
 
+@pytest.mark.parametrize("inside_out", [False, True])
+def test_picture_of_faces_that_coincide_is_not_speckled(inside_out):
+    red, blue = trimesh.creation.box(), trimesh.creation.box()
+    red.visual.face_colors, blue.visual.face_colors = [200, 30, 30, 255], [30, 30, 200, 255]
+    if inside_out:  # the front of a face beats the back of one that came first
+        blue.invert()
+    shape = read_shape(trimesh.util.concatenate([blue, red] if inside_out else [red, blue]))
+    reds, _, blues = np.asarray(draw(shape, [], up="z"), int).T
+    assert (blues > reds + 40).sum() < 0.02 * (reds > blues + 40).sum()
+
+
 def test_picture_of_points_on_a_line():
     shape = read_shape(np.outer(np.arange(100), [0, 0, 1]))
     parts = [part(shape, "top", lambda xyz: xyz[:, 2] > 50), part(shape, "base", lambda xyz: xyz[:, 2] < 50)]

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from plotllm.files import Shape
-from plotllm.files.picture.raster import claim_surface, fill_discs, fill_triangles, hide_coincident, shade
+from plotllm.files.picture.raster import claim_surface, fill_discs, fill_triangles, shade
 from plotllm.files.picture.views import CLAY, camera, is_solid, opaque_faces, spacing
 from plotllm.files.pieces import bounds
 from plotllm.geometry.patches import Patches
@@ -33,13 +32,6 @@ class Picture:
     seen: np.ndarray  # (N,) how well each point shows; 0 where it is hidden
 
 
-class Mesh(NamedTuple):
-    vertices: np.ndarray
-    faces: np.ndarray  # those that are drawn
-    numbers: np.ndarray  # of those faces, among the file's
-    sampled: np.ndarray  # the number of each sample's face
-
-
 @dataclass(frozen=True, eq=False)
 class Scene:
     """An object ready to draw, in the model's frame."""
@@ -48,7 +40,7 @@ class Scene:
     normals: np.ndarray  # (N, 3)
     samples: np.ndarray  # (M, 3) a denser set, which carries the colours
     colours: np.ndarray  # float32 (M + 1, 3)
-    mesh: Mesh | None
+    mesh: tuple[np.ndarray, np.ndarray] | None  # vertices and faces
     discs: tuple[np.ndarray, np.ndarray] | None  # without a mesh: each sample's normal and radius
 
     @classmethod
@@ -61,10 +53,7 @@ class Scene:
             drawn, rows = opaque_faces(shape), np.arange(len(shape.cloud.xyz))
             if aside is not None:
                 drawn, rows = drawn & ~aside.anchors[: len(faces)], rows[~aside.cloud]
-            rows = rows[:MOST_SAMPLES]
-            mesh = Mesh(
-                patches.frame.apply(vertices), faces[drawn], np.flatnonzero(drawn), shape.sample_faces[rows]
-            )
+            mesh, rows = (patches.frame.apply(vertices), faces[drawn]), rows[:MOST_SAMPLES]
             samples = patches.frame.apply(shape.cloud.xyz[rows])
         else:
             rows = patches.candidate_rows
@@ -92,10 +81,8 @@ class Scene:
         owner = np.full((size, size), -1, np.int32)
         samples = self.samples @ turn + shift
         if self.mesh is not None:
-            mesh, face = self.mesh, np.full_like(owner, -1)
-            vertices = (mesh.vertices @ turn + shift).astype(np.float64)
-            fill_triangles(vertices, mesh.faces, depth, normal, face)
-            hide_coincident(samples, mesh.sampled, vertices, mesh.faces, mesh.numbers, face)
+            vertices = (self.mesh[0] @ turn + shift).astype(np.float64)
+            fill_triangles(vertices, self.mesh[1], depth, normal, np.empty_like(owner))
             claim_surface(samples, float(np.clip(reach * scale, 1.5, 10)), depth, normal, owner)
         elif self.discs is not None:
             radii = (self.discs[1] * scale).clip(1.2, size / 20).astype(np.float32)
