@@ -231,6 +231,14 @@ def test_legs_that_stretchers_join_are_still_four(general):
     assert len(legs.instances) == 4 and sum(each.mask.sum() for each in legs.instances) == legs.mask.sum()
 
 
+def test_a_small_piece_is_an_instance_unless_it_is_faint_too(general):
+    xyz = np.random.default_rng(0).normal(size=(5000, 3))
+    xyz /= np.linalg.norm(xyz, axis=1, keepdims=True)
+    ball, large, small = general.open(xyz, up="z"), xyz[:, 2] > 0.5, xyz[:, 2] < -0.88
+    sure, faint = (ball.mark(large + score * small).instances for score in (1, 0.7))
+    assert (len(sure), len(faint)) == (2, 1) and np.array_equal(faint[0].mask, large | small)
+
+
 def test_a_dense_cloud_gets_the_same_mask_in_any_order(general, chair):
     rng = np.random.default_rng(0)
     cloud, parts = (np.concatenate([each] * 3) for each in chair_cloud(chair, 100_000))

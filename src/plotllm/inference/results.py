@@ -20,7 +20,7 @@ from plotllm.inference.placement import Divided, HandMade
 from plotllm.parts.finder import INSIDE, Found, Lifted
 from plotllm.parts.measures import Measures, place_names
 from plotllm.parts.phrases import bare, tidy
-from plotllm.parts.selecting import pieces_of
+from plotllm.parts.selecting import instances_of
 from plotllm.parts.similar import similar
 from plotllm.parts.vocabulary import singular
 
@@ -239,7 +239,7 @@ class Selection(Showable):
         """Its separate pieces, such as each leg. They share out its mask."""
         whole, layout, found = self.object, self.object.layout, []
         part = self.found or Found(np.isin(layout.slots, self.slots).astype(np.float32), self.name)
-        pieces = pieces_of(part, layout, self.territory)
+        pieces = instances_of(part, layout, self.territory)
         if (count := pieces.max() + 1) == 0:
             return Selections(whole, [], self.name)
         owners = layout.surface.spread(pieces, np.arange(len(pieces))).astype(np.int16)

@@ -25,6 +25,7 @@ DIRECTIONS = {
     "right of": "right",
 }
 MOSTLY = 0.6  # the share of a part that must lie above another, say, to be "above" it
+SCRAP, FAINT = 0.4, 0.95  # of the size of a part's largest piece, and of the score of its surest
 TOUCHING = 0.06  # on an object of radius one
 
 
@@ -204,6 +205,20 @@ def pieces_of(found: Found, layout: PartLayout, within: np.ndarray | None = None
         return layout.pieces(mask)
     pieces = np.full(len(mask), -1)
     pieces[mask] = numbered(layout.surface.spread(found.pieces, np.flatnonzero(mask)))
+    return pieces
+
+
+def instances_of(found: Found, layout: PartLayout, within: np.ndarray | None = None) -> np.ndarray:
+    """As `pieces_of`, but a small piece that the finder is less sure of joins the nearest other."""
+    pieces = pieces_of(found, layout, within)
+    if pieces.max() < 1:
+        return pieces
+    rows = np.flatnonzero(pieces >= 0)
+    sizes = np.bincount(pieces[rows])
+    scores = np.bincount(pieces[rows], found.scores[rows]) / sizes.clip(1)
+    is_scrap = (sizes < SCRAP * sizes.max()) & (scores < FAINT * scores.max())
+    pieces[rows[is_scrap[pieces[rows]]]] = -1
+    pieces[rows] = numbered(layout.surface.spread(pieces, rows))
     return pieces
 
 
