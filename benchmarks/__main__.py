@@ -9,20 +9,8 @@ from rich.console import Console
 from rich.table import Table
 
 NAMES = ["geometry", "files", "commands", "questions", "prepare", "training", "evaluation", "server"]
-NAMES += [
-    "routes",
-    "views",
-    "chat",
-    "masks",
-    "exports",
-    "decoding",
-    "loading",
-    "llamacpp",
-    "accuracy",
-    "peaks",
-    "editing",
-    "library",
-]
+NAMES += ["routes", "views", "chat", "masks", "exports", "decoding", "loading", "llamacpp", "accuracy"]
+NAMES += ["peaks", "editing", "library"]
 
 
 def main() -> None:
