@@ -94,6 +94,8 @@ class ViewFinder(Finder):
             owner, _, end = end.rpartition(" ")
         if end not in ENDS or (whole := self._owner(owner)) is None:
             return None
+        if named := self._named.find(f"{whole.title} {end}"):
+            return Reading(named, take_apart(owner).wanted)
         stretch, part = self._stretch(whole, ENDS[end], f"{end} of the {whole.title}"), take_apart(owner)
         return Reading(stretch, part.wanted, singular(part.noun) != part.noun)
 
