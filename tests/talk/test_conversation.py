@@ -36,6 +36,9 @@ def words(answer):
         ("Is the backrest above the seat?", "relate", "The backrest is above and joined to the seat."),
         ("What is the backrest for?", "name", "The backrest is usually what you lean against."),
         ("Where do you sit?", "find", "The seat is in the middle."),
+        ("What's the seat's colour?", "colour", "The seat is blue."),
+        ("Does it have wheels or legs?", "find", "No, I see no wheels. Yes, I see the legs."),
+        ("What's at the top?", "name", "The backrest"),
     ],
 )
 def test_answers_name_their_part_and_show_their_tools(chair, question, tool, said):
