@@ -249,10 +249,10 @@ class Tools:
 
     def _differs_from_listed(self, part: Selection) -> bool:
         """The head judges each part twice, alone and against the others. If they differ, one is wrong."""
-        layout, areas = self.whole.layout, self._seen.areas
-        if part.among or part.meaning not in layout.names or _is_unnamed(part):
+        layout, areas, name = self.whole.layout, self._seen.areas, part.meaning or ""
+        if part.among or name not in layout.names or _is_unnamed(part):
             return False
-        listed = layout.named([part.meaning])
+        listed = layout.named([name])
         return bool(areas @ (listed & part.points) < AGREED * areas @ (listed | part.points))
 
     def _renamed_word(self, part: Selection) -> str:
